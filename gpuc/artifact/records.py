@@ -1,0 +1,186 @@
+"""The plain records that pass from the compiler, through the file, to the runtime. Offsets and sizes are in bytes."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+ALIGNMENT = 256
+"""Every binding offset and buffer size is a multiple of this, the strictest alignment that ES 3.1 lets a driver ask."""
+
+Triple = tuple[int, int, int]
+
+
+class Space(IntEnum):
+    """The four buffers of a model."""
+
+    ARENA = 0
+    CONSTANTS = 1
+    INPUTS = 2
+    OUTPUTS = 3
+
+
+class Access(IntEnum):
+    READ = 0
+    WRITE = 1
+    READ_WRITE = 2
+
+
+@dataclass(frozen=True)
+class Range:
+    space: Space
+    offset: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
+
+    def overlaps(self, other: "Range") -> bool:
+        return self.space == other.space and self.offset < other.end and other.offset < self.end
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A named uniform of a GLSL type such as `int`, `uvec2` or `vec4`. More values than one holds make an array."""
+
+    name: str
+    type: str
+    values: tuple[int, ...] | tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Object:
+    """A storage block: an array of a GLSL element type, over constant data or over tensors."""
+
+    access: Access
+    binding: int
+    element_type: str
+    range: Range
+
+
+@dataclass(frozen=True)
+class ProgramInfo:
+    """What a program does, which its GLSL does not show."""
+
+    reads: tuple[Range, ...] = ()
+    writes: tuple[Range, ...] = ()
+    barrier: bool = True
+    """Whether earlier programs must finish with storage before this one starts."""
+    source_ops: tuple[str, ...] = ()
+    flops: int = 0
+
+
+@dataclass(frozen=True)
+class Program:
+    """One dispatch."""
+
+    parameters: tuple[Parameter, ...]
+    objects: tuple[Object, ...]
+    workgroup_size: Triple
+    num_workgroups: Triple
+    shader_index: int
+    info: ProgramInfo = ProgramInfo()
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale * (stored - zero_point), with one pair for the tensor or one for each index along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int = 0
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or output: dense, row-major and little-endian, at `offset` in its buffer."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    """NumPy's name for the element type that the caller sees."""
+    storage: str
+    """NumPy's name for the element type in the buffer. The host converts between the two."""
+    offset: int
+    quantization: Quantization | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    """Bytes kept between runs: zero at first, then copied after each run from the outputs to the inputs."""
+
+    input_offset: int
+    output_offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A 32-bit word of the outputs. If a run leaves it non-zero, its results are wrong for the reason given."""
+
+    offset: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A tensor's place in the arena, from the program that writes it to the last that reads it."""
+
+    offset: int
+    size: int
+    first_program: int
+    last_program: int
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a device offers, or what an artifact requires. The defaults are what ES 3.1 guarantees."""
+
+    workgroup_invocations: int = 128
+    workgroup_size: Triple = (128, 128, 64)
+    workgroup_count: Triple = (65535, 65535, 65535)
+    shared_bytes: int = 16 << 10
+    storage_blocks: int = 4
+    storage_block_bytes: int = 128 << 20
+    extensions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Origin:
+    format: str = ""
+    """`tflite` or `onnx`."""
+    sha256: str = ""
+    external_files: tuple[tuple[str, str], ...] = ()
+    """The relative path and SHA-256 of each file of weights beside the model."""
+    compiler: str = ""
+    """gpuc's version."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Everything beyond the programs that replaying or checking a model takes."""
+
+    inputs: tuple[Tensor, ...] = ()
+    outputs: tuple[Tensor, ...] = ()
+    states: tuple[State, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    arena_size: int = 0
+    inputs_size: int = 0
+    outputs_size: int = 0
+    allocations: tuple[Allocation, ...] = ()
+    requires: Limits = field(default_factory=Limits)
+    origin: Origin = Origin()
+
+
+@dataclass(frozen=True)
+class CompiledModelOptions:
+    dynamic_batch: bool = False
+    """The caller chooses the batch size, which is the first axis of every input and output.
+
+    The records describe one sample. For n samples, the arena, the inputs and the outputs each repeat n times at a
+    stride of their size, objects over them grow to match, and each program runs with n workgroups along z.
+    """
+    precision: str = "fp32"
+    target: str = "portable"
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    dims: tuple[tuple[str, int], ...] = ()
+    signature: str = ""
