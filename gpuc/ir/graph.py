@@ -1,0 +1,96 @@
+"""A whole model: its named tensors, the order to compute them in, and its NumPy meaning."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuc.artifact.records import Quantization
+from gpuc.ir.primitives import Constant, Input
+from gpuc.ir.tensor import Tensor, compute
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    tensor: Tensor
+    quantization: Quantization | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    """A float32 or int32 placeholder that is zero in the first run, and then what `update` was in the run before."""
+
+    placeholder: Tensor
+    update: Tensor
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    states: tuple[State, ...] = ()
+    guards: tuple[Port, ...] = ()
+    """Scalar bools, each named by the reason that a run's results are wrong if it is true."""
+
+    @property
+    def results(self) -> list[Tensor]:
+        return [port.tensor for port in self.outputs + self.guards] + [state.update for state in self.states]
+
+    def with_results(self, results: Iterable[Tensor]) -> "Graph":
+        results = iter(results)
+        return Graph(
+            self.inputs,
+            outputs=tuple(replace(port, tensor=next(results)) for port in self.outputs),
+            guards=tuple(replace(port, tensor=next(results)) for port in self.guards),
+            states=tuple(replace(state, update=next(results)) for state in self.states),
+        )
+
+    def __str__(self) -> str:
+        names = {x: f"%{n}" for n, x in enumerate(ancestors(self.results))}
+        lines = [f"{name} = {x} {' '.join(names[operand] for operand in x.inputs)}" for x, name in names.items()]
+        return "\n".join(lines + [f"output {port.name!r} = {names[port.tensor]}" for port in self.outputs])
+
+
+def ancestors(results: Sequence[Tensor], rank: Mapping[Tensor, int] | None = None) -> list[Tensor]:
+    """The results and all that they are made from, each after its operands, which are taken in order of `rank`."""
+    order: list[Tensor] = []
+    seen: set[Tensor] = set()
+    stack = [(x, False) for x in reversed(results)]
+    while stack:
+        x, ready = stack.pop()
+        if ready:
+            order.append(x)
+        elif x not in seen:
+            seen.add(x)
+            operands = sorted(x.inputs, key=rank.__getitem__) if rank else x.inputs
+            stack += [(x, True), *((operand, False) for operand in reversed(operands))]
+    return order
+
+
+def count_uses(results: Sequence[Tensor]) -> Counter[Tensor]:
+    return Counter([*results, *(operand for x in ancestors(results) for operand in x.inputs)])
+
+
+def evaluate(results: Sequence[Tensor], feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """What the tensors mean, in NumPy. This folds constants and checks passes; it never runs a user's model."""
+    uses = count_uses(results)
+    values: dict[Tensor, np.ndarray] = {}
+    for x in ancestors(results):
+        if isinstance(x.op, Input):
+            values[x] = np.asarray(feeds[x.op.name])
+        elif isinstance(x.op, Constant):
+            values[x] = x.op.array
+        else:
+            values[x] = compute(x.op, [values[operand] for operand in x.inputs], x.shape, x.dtype)
+        for operand in x.inputs:
+            uses[operand] -= 1
+            if not uses[operand]:
+                del values[operand]
+    return [values[x] for x in results]
+
+
+def value_of(x: Tensor) -> np.ndarray | None:
+    """The tensor's value, if constants alone decide it."""
+    return evaluate([x], {})[0] if x.static else None

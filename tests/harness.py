@@ -1,0 +1,72 @@
+"""Runs a model through gpuc and through its CPU reference, and compares the two."""
+
+import os
+
+import numpy as np
+
+from gpuc import ir
+from gpuc.frontend import Request, load_graph
+
+
+def run_gpuc(model, feeds, **options):
+    if os.environ.get("IR_ONLY"):
+        graph, _ = load_graph(model, Request(options.get("shapes") or {}, options.get("dims") or {}))
+        feeds = feeds | {
+            s.placeholder.op.name: np.zeros(s.placeholder.shape, s.placeholder.dtype) for s in graph.states
+        }
+        return dict(
+            zip([p.name for p in graph.outputs], ir.evaluate([p.tensor for p in graph.outputs], feeds), strict=True)
+        )
+    import gpuc
+
+    with gpuc.Session(gpuc.compile(model, **options)) as session:
+        return session.run(feeds)
+
+
+def run_reference(model, feeds, xnnpack=True):
+    """LiteRT's or ONNX Runtime's outputs, by name."""
+    if model[4:8] != b"TFL3":
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        return dict(zip([output.name for output in session.get_outputs()], session.run(None, feeds), strict=True))
+
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    resolver = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=resolver)
+    inputs = {detail["index"]: feeds[detail["name"]] for detail in interpreter.get_input_details()}
+    for index, array in inputs.items():
+        interpreter.resize_tensor_input(index, array.shape)
+    interpreter.allocate_tensors()
+    for index, array in inputs.items():
+        interpreter.set_tensor(index, array)
+    interpreter.invoke()
+    return {detail["name"]: interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()}
+
+
+def assert_close(got, want, tolerance=1e-4, steps=0):
+    """Floats agree within `tolerance` of each output's largest value (or of 1), and integers within `steps`."""
+    assert list(got) == list(want)
+    for name, expected in want.items():
+        assert (got[name].shape, got[name].dtype) == (expected.shape, expected.dtype), name
+        wide = expected.astype(np.float64)
+        slack = tolerance * np.abs(wide[np.isfinite(wide)]).max(initial=1) if expected.dtype.kind == "f" else steps
+        np.testing.assert_allclose(got[name].astype(np.float64), wide, rtol=0, atol=slack, err_msg=name)
+
+
+def assert_matches_cpu(model, feeds, tolerance=1e-4, steps=0, **options):
+    assert_close(run_gpuc(model, feeds, **options), run_reference(model, feeds), tolerance, steps)
+
+
+def noise(*shape, dtype=np.float32, seed=0):
+    """Seeded data: normal floats, or integers over the whole range of 8-bit types and up to 100 for wider ones."""
+    rng, dtype = np.random.default_rng([seed, *shape]), np.dtype(dtype)
+    if dtype.kind == "f":
+        return np.asarray(rng.standard_normal(shape), dtype)
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.itemsize == 1 else (-100, 100)
+    return np.asarray(rng.integers(low, high, shape, endpoint=True), dtype)
