@@ -6,6 +6,16 @@ from enum import IntEnum
 ALIGNMENT = 256
 """Every binding offset and buffer size is a multiple of this, the strictest alignment that ES 3.1 lets a driver ask."""
 
+PARAMETER_TYPES = {
+    **{scalar: (scalar, 1) for scalar in ("int", "uint", "float")},
+    **{
+        f"{vector}{width}": (scalar, width)
+        for scalar, vector in (("int", "ivec"), ("uint", "uvec"), ("float", "vec"))
+        for width in (2, 3, 4)
+    },
+}
+"""The scalar type and width of each GLSL type that a parameter may have."""
+
 Triple = tuple[int, int, int]
 
 
@@ -169,6 +179,14 @@ class Manifest:
     allocations: tuple[Allocation, ...] = ()
     requires: Limits = field(default_factory=Limits)
     origin: Origin = Origin()
+
+    def buffer_sizes(self, constants_size: int) -> dict[Space, int]:
+        return {
+            Space.ARENA: self.arena_size,
+            Space.CONSTANTS: constants_size,
+            Space.INPUTS: self.inputs_size,
+            Space.OUTPUTS: self.outputs_size,
+        }
 
 
 @dataclass(frozen=True)

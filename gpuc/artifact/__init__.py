@@ -1,0 +1,59 @@
+"""The .gpuc file: its records, its one writer and its one reader."""
+
+from gpuc.artifact.builder import SerializedCompiledModelBuilder
+from gpuc.artifact.envelope import FORMAT_VERSION, is_artifact
+from gpuc.artifact.files import atomic_write, map_file
+from gpuc.artifact.model import CompiledModel, load
+from gpuc.artifact.reader import DeserializationHandler, deserialize_compiled_model
+from gpuc.artifact.records import (
+    ALIGNMENT,
+    PARAMETER_TYPES,
+    Access,
+    Allocation,
+    CompiledModelOptions,
+    Guard,
+    Limits,
+    Manifest,
+    Object,
+    Origin,
+    Parameter,
+    Program,
+    ProgramInfo,
+    Quantization,
+    Range,
+    Space,
+    State,
+    Tensor,
+    Triple,
+)
+
+__all__ = [
+    "ALIGNMENT",
+    "FORMAT_VERSION",
+    "PARAMETER_TYPES",
+    "Access",
+    "Allocation",
+    "CompiledModel",
+    "CompiledModelOptions",
+    "DeserializationHandler",
+    "Guard",
+    "Limits",
+    "Manifest",
+    "Object",
+    "Origin",
+    "Parameter",
+    "Program",
+    "ProgramInfo",
+    "Quantization",
+    "Range",
+    "SerializedCompiledModelBuilder",
+    "Space",
+    "State",
+    "Tensor",
+    "Triple",
+    "atomic_write",
+    "deserialize_compiled_model",
+    "is_artifact",
+    "load",
+    "map_file",
+]
