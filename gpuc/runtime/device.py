@@ -1,0 +1,85 @@
+"""What a device is and offers, and whether that is enough for an artifact."""
+
+import os
+import re
+from dataclasses import asdict, dataclass
+
+from gpuc.artifact import Limits
+from gpuc.errors import GpucError
+from gpuc.runtime.context import Context
+from gpuc.runtime.gl import (
+    GL_EXTENSIONS,
+    GL_MAX_COMPUTE_SHADER_STORAGE_BLOCKS,
+    GL_MAX_COMPUTE_SHARED_MEMORY_SIZE,
+    GL_MAX_COMPUTE_WORK_GROUP_COUNT,
+    GL_MAX_COMPUTE_WORK_GROUP_INVOCATIONS,
+    GL_MAX_COMPUTE_WORK_GROUP_SIZE,
+    GL_MAX_SHADER_STORAGE_BLOCK_SIZE,
+    GL_MAX_SHADER_STORAGE_BUFFER_BINDINGS,
+    GL_NUM_EXTENSIONS,
+    GL_RENDERER,
+    GL_SM_COUNT_NV,
+    GL_VENDOR,
+    GL_VERSION,
+)
+
+_SOFTWARE_RENDERERS = re.compile("llvmpipe|softpipe|swiftshader|software|basic render", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Device:
+    renderer: str
+    vendor: str
+    version: str
+    """The driver's version string, which starts with `OpenGL ES` unless the context is desktop GL."""
+    api: str
+    """`egl` for a headless context, or `glfw` for one behind a hidden window."""
+    software: bool
+    limits: Limits
+    cores: int | None
+    """How many workgroups make progress at once at the least: multiprocessors or CPUs. None if the driver won't say."""
+
+
+def query_device(context: Context) -> Device:
+    context.activate()
+    gl = context.gl
+    extensions = [gl.GetStringi(GL_EXTENSIONS, index).decode() for index in range(gl.integer(GL_NUM_EXTENSIONS))]
+    limits = Limits(
+        workgroup_invocations=gl.integer(GL_MAX_COMPUTE_WORK_GROUP_INVOCATIONS),
+        workgroup_size=gl.triple(GL_MAX_COMPUTE_WORK_GROUP_SIZE),
+        workgroup_count=gl.triple(GL_MAX_COMPUTE_WORK_GROUP_COUNT),
+        shared_bytes=gl.integer(GL_MAX_COMPUTE_SHARED_MEMORY_SIZE),
+        storage_blocks=min(
+            gl.integer(GL_MAX_COMPUTE_SHADER_STORAGE_BLOCKS), gl.integer(GL_MAX_SHADER_STORAGE_BUFFER_BINDINGS)
+        ),
+        storage_block_bytes=gl.integer(GL_MAX_SHADER_STORAGE_BLOCK_SIZE),
+        extensions=tuple(sorted(extensions)),
+    )
+    gl.check("reading the device's limits")
+    renderer = gl.string(GL_RENDERER)
+    software = bool(_SOFTWARE_RENDERERS.search(renderer))
+    cores = os.cpu_count() if software else None
+    if "GL_NV_shader_thread_group" in extensions:
+        cores = gl.integer(GL_SM_COUNT_NV) or None
+    return Device(renderer, gl.string(GL_VENDOR), gl.string(GL_VERSION), context.api, software, limits, cores)
+
+
+def check_requirements(requires: Limits, device: Device) -> None:
+    needs, offers = _numeric_limits(requires), _numeric_limits(device.limits)
+    lacks = [f"{name}: needs {need}, has {offers[name]}" for name, need in needs.items() if need > offers[name]]
+    lacks += [f"{name}: missing" for name in requires.extensions if name not in device.limits.extensions]
+    if lacks:
+        raise GpucError(
+            f"the artifact requires more than {device.renderer} offers ({'; '.join(lacks)}). Compile it again with "
+            "`gpuc compile MODEL --target host` on this machine, or with `--target portable` on any"
+        )
+
+
+def _numeric_limits(limits: Limits) -> dict[str, int]:
+    numbers = {}
+    for name, value in asdict(limits).items():
+        if isinstance(value, int):
+            numbers[name] = value
+        elif name != "extensions":
+            numbers |= {f"{name}.{axis}": size for axis, size in zip("xyz", value, strict=True)}
+    return numbers

@@ -1,0 +1,63 @@
+"""Headless contexts, with no display server, configuration or surface."""
+
+import ctypes
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from OpenGL import EGL
+from OpenGL.EGL.EXT.platform_base import eglGetPlatformDisplayEXT
+from OpenGL.EGL.EXT.platform_device import EGL_PLATFORM_DEVICE_EXT
+from OpenGL.error import Error
+
+from gpuc.errors import DeviceError
+
+
+def openers() -> list[Callable[[], "EglContext"]]:
+    """A way to open each of EGL's devices, hardware first. A driver that lists none may still have a default."""
+    devices = sorted(EGL.devices.devices(), key=lambda device: device.software)
+    return [
+        partial(EglContext, eglGetPlatformDisplayEXT, EGL_PLATFORM_DEVICE_EXT, device.handle, None)
+        for device in devices
+    ] or [partial(EglContext, EGL.eglGetDisplay, EGL.EGL_DEFAULT_DISPLAY)]
+
+
+class EglContext:
+    api = "egl"
+
+    def __init__(self, get_display: Callable[..., Any], *arguments: object) -> None:
+        # A display is never terminated, because the whole process shares it, and that includes the host application.
+        self._display = _call(get_display, *arguments)
+        _call(EGL.eglInitialize, self._display, None, None)
+        _call(EGL.eglBindAPI, EGL.EGL_OPENGL_ES_API)
+        version = (EGL.EGLint * 5)(EGL.EGL_CONTEXT_MAJOR_VERSION, 3, EGL.EGL_CONTEXT_MINOR_VERSION, 1, EGL.EGL_NONE)
+        self._handle = _call(EGL.eglCreateContext, self._display, EGL.EGLConfig(), EGL.EGL_NO_CONTEXT, version)
+        self._address = ctypes.cast(self._handle, ctypes.c_void_p).value
+        # Every run asks this, so it goes around PyOpenGL's wrapper.
+        self._current = ctypes.CFUNCTYPE(ctypes.c_void_p)(self.address_of("eglGetCurrentContext") or 0)
+
+    def address_of(self, name: str) -> int | None:
+        return EGL.eglGetProcAddress(name.encode())
+
+    def is_current(self) -> bool:
+        return self._current() == self._address
+
+    def make_current(self) -> None:
+        _call(EGL.eglMakeCurrent, self._display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, self._handle)
+
+    def release(self) -> None:
+        _call(EGL.eglMakeCurrent, self._display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, EGL.EGL_NO_CONTEXT)
+
+    def destroy(self) -> None:
+        _call(EGL.eglDestroyContext, self._display, self._handle)
+
+
+def _call(function: Any, *arguments: object) -> Any:
+    """A failure raises or returns null, as the first importer of PyOpenGL chose."""
+    try:
+        result = function(*arguments)
+    except Error as error:
+        raise DeviceError(f"{function.__name__} failed with {getattr(error, 'err', error)}") from error
+    if not result:
+        raise DeviceError(f"{function.__name__} failed")
+    return result

@@ -1,0 +1,150 @@
+"""The GL calls that gpuc makes, as bare ctypes functions.
+
+PyOpenGL's wrappers cost more than the driver spends on a dispatch, and whether they check errors is fixed by whoever
+imports PyOpenGL first.
+"""
+
+import ctypes
+from collections.abc import Callable
+from contextlib import ExitStack
+from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_uint, c_void_p
+from typing import Any
+
+import numpy as np
+
+from gpuc.errors import DeviceError
+
+GL_BUFFER_UPDATE_BARRIER_BIT = 0x200
+GL_CLIENT_MAPPED_BUFFER_BARRIER_BIT = 0x4000
+GL_CLIENT_STORAGE_BIT = 0x200
+GL_COMPUTE_SHADER = 0x91B9
+GL_DYNAMIC_COPY = 0x88EA
+GL_EXTENSIONS = 0x1F03
+GL_LINK_STATUS = 0x8B82
+GL_MAP_COHERENT_BIT = 0x80
+GL_MAP_PERSISTENT_BIT = 0x40
+GL_MAP_READ_BIT = 0x1
+GL_MAP_WRITE_BIT = 0x2
+GL_MAX_COMPUTE_SHADER_STORAGE_BLOCKS = 0x90DB
+GL_MAX_COMPUTE_SHARED_MEMORY_SIZE = 0x8262
+GL_MAX_COMPUTE_WORK_GROUP_COUNT = 0x91BE
+GL_MAX_COMPUTE_WORK_GROUP_INVOCATIONS = 0x90EB
+GL_MAX_COMPUTE_WORK_GROUP_SIZE = 0x91BF
+GL_MAX_SHADER_STORAGE_BLOCK_SIZE = 0x90DE
+GL_MAX_SHADER_STORAGE_BUFFER_BINDINGS = 0x90DD
+GL_NUM_EXTENSIONS = 0x821D
+GL_RENDERER = 0x1F01
+GL_SHADER_STORAGE_BARRIER_BIT = 0x2000
+GL_SHADER_STORAGE_BUFFER = 0x90D2
+GL_SM_COUNT_NV = 0x933B
+GL_STATIC_DRAW = 0x88E4
+GL_STREAM_DRAW = 0x88E0
+GL_STREAM_READ = 0x88E1
+GL_VENDOR = 0x1F00
+GL_VERSION = 0x1F02
+
+_ERRORS = {
+    0x500: "GL_INVALID_ENUM",
+    0x501: "GL_INVALID_VALUE",
+    0x502: "GL_INVALID_OPERATION",
+    0x505: "that the device is out of memory",
+    0x507: "that the context was lost",
+}
+
+# The result's type, then the arguments'.
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "AttachShader": (None, c_uint, c_uint),
+    "BindBuffer": (None, c_uint, c_uint),
+    "BindBufferRange": (None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t),
+    "BufferData": (None, c_uint, c_ssize_t, c_void_p, c_uint),
+    "BufferStorage": (None, c_uint, c_ssize_t, c_void_p, c_uint),
+    "BufferStorageEXT": (None, c_uint, c_ssize_t, c_void_p, c_uint),
+    "BufferSubData": (None, c_uint, c_ssize_t, c_ssize_t, c_void_p),
+    "CompileShader": (None, c_uint),
+    "CreateProgram": (c_uint,),
+    "CreateShader": (c_uint, c_uint),
+    "DeleteBuffers": (None, c_int, c_void_p),
+    "DeleteProgram": (None, c_uint),
+    "DeleteShader": (None, c_uint),
+    "DispatchCompute": (None, c_uint, c_uint, c_uint),
+    "Finish": (None,),
+    "GenBuffers": (None, c_int, c_void_p),
+    "GetError": (c_uint,),
+    "GetInteger64v": (None, c_uint, c_void_p),
+    "GetIntegeri_v": (None, c_uint, c_uint, c_void_p),
+    "GetProgramInfoLog": (None, c_uint, c_int, c_void_p, c_char_p),
+    "GetProgramiv": (None, c_uint, c_uint, c_void_p),
+    "GetShaderInfoLog": (None, c_uint, c_int, c_void_p, c_char_p),
+    "GetString": (c_char_p, c_uint),
+    "GetStringi": (c_char_p, c_uint, c_uint),
+    "GetUniformLocation": (c_int, c_uint, c_char_p),
+    "LinkProgram": (None, c_uint),
+    "MapBufferRange": (c_void_p, c_uint, c_ssize_t, c_ssize_t, c_uint),
+    "MaxShaderCompilerThreadsKHR": (None, c_uint),
+    "MemoryBarrier": (None, c_uint),
+    "ShaderSource": (None, c_uint, c_int, c_void_p, c_void_p),
+    "UnmapBuffer": (ctypes.c_bool, c_uint),
+    "UseProgram": (None, c_uint),
+    **{f"Uniform{width}{kind}v": (None, c_int, c_int, c_void_p) for width in "1234" for kind in ("i", "ui", "f")},
+}
+
+
+class GL:
+    """`gl.UseProgram` is the driver's glUseProgram, and so on. Each call acts on the thread's current context."""
+
+    def __init__(self, address_of: Callable[[str], int | None]) -> None:
+        self._address_of = address_of
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _SIGNATURES:
+            raise AttributeError(name)
+        address = self._address_of(f"gl{name}")
+        if not address:
+            raise DeviceError(f"the driver has no gl{name}")
+        function = ctypes.CFUNCTYPE(*_SIGNATURES[name])(address)
+        setattr(self, name, function)
+        return function
+
+    def check(self, activity: str) -> None:
+        """Raises whatever error the calls since the last check caused."""
+        if error := self.GetError():
+            for _ in _ERRORS:  # A driver may hold one flag for each kind, and the next check must not find them.
+                self.GetError()
+            raise DeviceError(f"while {activity}, the driver reported {_ERRORS.get(error, f'error {error:#x}')}")
+
+    def integer(self, name: int) -> int:
+        value = c_int64()
+        self.GetInteger64v(name, ctypes.byref(value))
+        return value.value
+
+    def triple(self, name: int) -> tuple[int, int, int]:
+        x, y, z = values = c_int(), c_int(), c_int()
+        for axis, value in enumerate(values):
+            self.GetIntegeri_v(name, axis, ctypes.byref(value))
+        return x.value, y.value, z.value
+
+    def string(self, name: int) -> str:
+        return self.GetString(name).decode(errors="replace")
+
+    def new_buffer(self, cleanup: ExitStack) -> int:
+        """A buffer with no memory yet, left bound to GL_SHADER_STORAGE_BUFFER, that lasts until `cleanup` closes."""
+        name = c_uint()
+        self.GenBuffers(1, ctypes.byref(name))
+        cleanup.callback(self.DeleteBuffers, 1, ctypes.byref(name))
+        self.BindBuffer(GL_SHADER_STORAGE_BUFFER, name)
+        return name.value
+
+    def allocate(self, size: int, usage: int, cleanup: ExitStack, data: int | None = None) -> int:
+        """A new buffer of `size` bytes, which are copied from the address `data` if there is one."""
+        buffer = self.new_buffer(cleanup)
+        self.BufferData(GL_SHADER_STORAGE_BUFFER, size, data, usage)
+        self.check(f"allocating {size:,} bytes")
+        return buffer
+
+    def map_buffer(self, size: int, access: int) -> np.ndarray:
+        """The bytes of the bound buffer. The array must not be touched once the buffer is unmapped or deleted."""
+        address = self.MapBufferRange(GL_SHADER_STORAGE_BUFFER, 0, size, access)
+        if not address:
+            self.check(f"mapping a buffer of {size:,} bytes")
+            raise DeviceError(f"the driver could not map a buffer of {size:,} bytes")
+        return np.asarray((ctypes.c_ubyte * size).from_address(address))

@@ -1,0 +1,94 @@
+"""Flattens programs into the fewest GL calls, once, so that a run is one tight loop."""
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gpuc.artifact import PARAMETER_TYPES, CompiledModel, Parameter, Space
+from gpuc.runtime.context import Context
+from gpuc.runtime.gl import GL, GL_SHADER_STORAGE_BARRIER_BIT, GL_SHADER_STORAGE_BUFFER
+
+Call = tuple[Callable[..., None], tuple[Any, ...]]
+_Step = tuple[object, Call]
+"""A call, after the piece of GL state that it sets, or None if it does work."""
+
+_UNIFORM_SCALARS: dict[str, tuple[str, Any]] = {
+    "int": ("i", ctypes.c_int32),
+    "uint": ("ui", ctypes.c_uint32),
+    "float": ("f", ctypes.c_float),
+}
+
+
+class Replay:
+    """Issues a model's programs over given buffers, for a given number of samples."""
+
+    def __init__(
+        self, context: Context, model: CompiledModel, linked: Sequence[int], buffers: Mapping[Space, int], samples: int
+    ) -> None:
+        self._context = context
+        steps = _steps(context.gl, model, linked, buffers, samples)
+        state: dict[object, Call] = {}
+        self._first = _needed(steps, state)
+        # Straight after itself, a replay finds the state that it left: most models then bind nothing at all.
+        self._again = _needed(steps, state)
+        self._identity = object()  # The context remembers this and not `self`, which it would keep alive.
+
+    def __call__(self) -> None:
+        context = self._context
+        calls = self._again if context.last_replay is self._identity else self._first
+        context.last_replay = None
+        for function, arguments in calls:
+            function(*arguments)
+        context.last_replay = self._identity
+
+
+def sample_strides(model: CompiledModel) -> dict[Space, int]:
+    """How much each buffer grows with each further sample."""
+    return model.manifest.buffer_sizes(constants_size=0)
+
+
+def _steps(
+    gl: GL, model: CompiledModel, linked: Sequence[int], buffers: Mapping[Space, int], samples: int
+) -> list[_Step]:
+    strides = sample_strides(model)
+    uniforms: dict[tuple[int, Parameter], Call | None] = {}  # Equal values must make one call, to compare equal.
+    steps: list[_Step] = []
+    for index, (program, name) in enumerate(zip(model.programs, linked, strict=True)):
+        steps.append(("program", (gl.UseProgram, (name,))))
+        for block in program.objects:
+            place = block.range
+            if place.size:  # GL refuses an empty range, and no shader can touch one.
+                size = place.size + (samples - 1) * strides[place.space]
+                arguments = GL_SHADER_STORAGE_BUFFER, block.binding, buffers[place.space], place.offset, size
+                steps.append((block.binding, (gl.BindBufferRange, arguments)))
+        for parameter in program.parameters:
+            if (name, parameter) not in uniforms:
+                uniforms[name, parameter] = _set_uniform(gl, name, parameter)
+            if call := uniforms[name, parameter]:
+                steps.append(((name, parameter.name), call))
+        if program.info.barrier and index:  # The barrier that ended the last run serves the first program.
+            steps.append((None, (gl.MemoryBarrier, (GL_SHADER_STORAGE_BARRIER_BIT,))))
+        x, y, z = program.num_workgroups
+        steps.append((None, (gl.DispatchCompute, (x, y, z * samples))))
+    return steps
+
+
+def _set_uniform(gl: GL, program: int, parameter: Parameter) -> Call | None:
+    """None if the driver optimised the uniform out. If it only cut an array short, GL ignores the extra values."""
+    location = gl.GetUniformLocation(program, parameter.name.encode())
+    if location < 0:
+        return None
+    scalar, width = PARAMETER_TYPES[parameter.type]
+    suffix, element = _UNIFORM_SCALARS[scalar]
+    values = (element * len(parameter.values))(*parameter.values)
+    return getattr(gl, f"Uniform{width}{suffix}v"), (location, len(values) // width, values)
+
+
+def _needed(steps: list[_Step], state: dict[object, Call]) -> list[Call]:
+    """The calls that do work or change `state`, which follows them."""
+    calls = []
+    for slot, call in steps:
+        if slot is None or state.get(slot) != call:
+            calls.append(call)
+            state[slot] = call
+    return calls

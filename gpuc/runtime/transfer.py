@@ -1,0 +1,101 @@
+"""How inputs reach the GPU and outputs come back."""
+
+from contextlib import ExitStack
+from typing import Protocol
+
+import numpy as np
+
+from gpuc.errors import DeviceError
+from gpuc.runtime.device import Device
+from gpuc.runtime.gl import (
+    GL,
+    GL_BUFFER_UPDATE_BARRIER_BIT,
+    GL_CLIENT_MAPPED_BUFFER_BARRIER_BIT,
+    GL_CLIENT_STORAGE_BIT,
+    GL_MAP_COHERENT_BIT,
+    GL_MAP_PERSISTENT_BIT,
+    GL_MAP_READ_BIT,
+    GL_MAP_WRITE_BIT,
+    GL_SHADER_STORAGE_BARRIER_BIT,
+    GL_SHADER_STORAGE_BUFFER,
+    GL_STREAM_DRAW,
+    GL_STREAM_READ,
+)
+
+_TARGET = GL_SHADER_STORAGE_BUFFER
+
+
+class Transfer(Protocol):
+    """The inputs and outputs buffers, with the host's bytes for each. The outputs start as zeros."""
+
+    input_buffer: int
+    output_buffer: int
+    inputs: np.ndarray
+    outputs: np.ndarray
+
+    def upload(self, size: int) -> None:
+        """Makes the first `size` bytes of `inputs` visible to the programs that follow."""
+
+    def download(self, size: int) -> None:
+        """Waits for all programs, and brings the first `size` bytes of `outputs` up to date."""
+
+
+def make_transfer(gl: GL, device: Device, inputs_size: int, outputs_size: int, cleanup: ExitStack) -> Transfer:
+    storage = buffer_storage_function(device)
+    if storage:
+        return _PersistentMaps(gl, storage, inputs_size, outputs_size, cleanup)
+    return _Copies(gl, inputs_size, outputs_size, cleanup)
+
+
+def buffer_storage_function(device: Device) -> str | None:
+    if not device.version.startswith("OpenGL ES"):
+        return "BufferStorage"
+    return "BufferStorageEXT" if "GL_EXT_buffer_storage" in device.limits.extensions else None
+
+
+class _PersistentMaps:
+    """The host and the programs use the same memory, so nothing is copied."""
+
+    def __init__(self, gl: GL, storage: str, inputs_size: int, outputs_size: int, cleanup: ExitStack) -> None:
+        def mapped(size: int, access: int, placement: int) -> tuple[int, np.ndarray]:
+            access |= GL_MAP_PERSISTENT_BIT | GL_MAP_COHERENT_BIT
+            buffer = gl.new_buffer(cleanup)
+            getattr(gl, storage)(_TARGET, size, None, access | placement)
+            return buffer, gl.map_buffer(size, access)
+
+        self._gl = gl
+        self.input_buffer, self.inputs = mapped(inputs_size, GL_MAP_WRITE_BIT, 0)
+        # The host reads its own cached memory far faster than the GPU's.
+        self.output_buffer, self.outputs = mapped(
+            outputs_size, GL_MAP_READ_BIT | GL_MAP_WRITE_BIT, GL_CLIENT_STORAGE_BIT
+        )
+        self.outputs.fill(0)
+
+    def upload(self, size: int) -> None:
+        pass
+
+    def download(self, size: int) -> None:
+        self._gl.MemoryBarrier(GL_CLIENT_MAPPED_BUFFER_BARRIER_BIT | GL_SHADER_STORAGE_BARRIER_BIT)
+        self._gl.Finish()
+
+
+class _Copies:
+    """Plain ES 3.1, where a buffer cannot be used while it is mapped."""
+
+    def __init__(self, gl: GL, inputs_size: int, outputs_size: int, cleanup: ExitStack) -> None:
+        self._gl = gl
+        self.input_buffer = gl.allocate(inputs_size, GL_STREAM_DRAW, cleanup)
+        self.output_buffer = gl.allocate(outputs_size, GL_STREAM_READ, cleanup)
+        self.inputs, self.outputs = np.zeros(inputs_size, np.uint8), np.zeros(outputs_size, np.uint8)
+        gl.BufferSubData(_TARGET, 0, outputs_size, self.outputs.ctypes.data)
+
+    def upload(self, size: int) -> None:
+        self._gl.BindBuffer(_TARGET, self.input_buffer)
+        self._gl.BufferSubData(_TARGET, 0, size, self.inputs.ctypes.data)
+
+    def download(self, size: int) -> None:
+        self._gl.MemoryBarrier(GL_BUFFER_UPDATE_BARRIER_BIT | GL_SHADER_STORAGE_BARRIER_BIT)
+        self._gl.BindBuffer(_TARGET, self.output_buffer)
+        self.outputs[:size] = self._gl.map_buffer(size, GL_MAP_READ_BIT)
+        if not self._gl.UnmapBuffer(_TARGET):
+            raise DeviceError("the driver lost the outputs while they were being read")
