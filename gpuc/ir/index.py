@@ -96,10 +96,20 @@ class Expr:
         least, most = (int(min(max(bound, low), high)) for bound in (self.low, self.high))
         return Atom(f"clamp({self}, {least}, {most})", least, most, "clamp", self, (least, most)).expr()
 
+    def rejoined(self) -> Expr:
+        """With each `x // d * d + x % d` turned back into `x`."""
+        coefficients = dict(self.terms)
+        for atom, c in self.terms:
+            if atom.kind == "mod":
+                upper = atom.operand // atom.arguments[0] * (atom.arguments[0] * c)
+                if upper.terms and all(coefficients.get(a) == k for a, k in upper.terms):
+                    return (self - upper + (atom.operand - atom.expr()) * c).rejoined()
+        return self
+
     def substitute(self, values: Mapping[str, Expr]) -> Expr:
         if self.variables.isdisjoint(values):
             return self
-        return total([self.constant, *(_apply(atom, values) * c for atom, c in self.terms)])
+        return total([self.constant, *(_apply(atom, values) * c for atom, c in self.terms)]).rejoined()
 
     def evaluate(self, values: Mapping[str, Any]) -> Any:
         """The value for integers, or for NumPy arrays of them."""
@@ -173,7 +183,7 @@ def total(parts: Iterable[Expr | int]) -> Expr:
 
 def flatten(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
     """The row-major position of an index."""
-    return _rejoin(total(i * prod(shape[axis + 1 :]) for axis, i in enumerate(index)))
+    return total(i * prod(shape[axis + 1 :]) for axis, i in enumerate(index)).rejoined()
 
 
 def unflatten(position: Expr, shape: Sequence[int]) -> Index:
@@ -188,21 +198,10 @@ def unflatten(position: Expr, shape: Sequence[int]) -> Index:
     return tuple(reversed(index))
 
 
-def _rejoin(expr: Expr) -> Expr:
-    """Turn each `x // d * d + x % d` back into `x`."""
-    coefficients = dict(expr.terms)
-    for atom, c in expr.terms:
-        if atom.kind == "mod":
-            upper = atom.operand // atom.arguments[0] * (atom.arguments[0] * c)
-            if upper.terms and all(coefficients.get(a) == k for a, k in upper.terms):
-                return _rejoin(expr - upper + (atom.operand - atom.expr()) * c)
-    return expr
-
-
 def _apply(atom: Atom, values: Mapping[str, Expr]) -> Expr:
     if atom.kind == "variable":
         return values.get(atom.text, atom.expr())
-    operand = _rejoin(atom.operand.substitute(values))
+    operand = atom.operand.substitute(values)
     if atom.kind == "clamp":
         return operand.clamp(*atom.arguments)
     return divmod(operand, atom.arguments[0])[atom.kind == "mod"]

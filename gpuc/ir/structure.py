@@ -10,7 +10,8 @@ from gpuc.ir.index import ZERO, Expr, axes_of, flatten, variable
 from gpuc.ir.primitives import Concat, Contract, Reduce, Transpose, View
 from gpuc.ir.tensor import Tensor, broadcast_shapes, build, constant, reshape, with_rank
 
-_ANY_INT = (1 << 32, -(1 << 31))
+LOOKUP_LIMIT = 1 << 29
+"""Looked-up indices are clamped to this size, which leaves room for arithmetic on them in 32 bits."""
 
 
 def normalize_axis(axis: int, rank: int) -> int:
@@ -52,7 +53,10 @@ def view(
             raise ModelError("it takes elements from an empty tensor")
         return broadcast_to(constant(fill, x.dtype), shape)
     axes = axes_of(shape)
-    source = tuple(ZERO + i for i in index(*axes, *(variable(f"v{n}", *_ANY_INT) for n in range(len(lookups)))))
+    source = tuple(
+        ZERO + i
+        for i in index(*axes, *(variable(f"v{n}", 2 * LOOKUP_LIMIT + 1, -LOOKUP_LIMIT) for n in range(len(lookups))))
+    )
     pairs = list(zip(source, x.shape, strict=True))
     if fill is None or all(i.within(extent) for i, extent in pairs):
         source, fill = tuple(i.clamp(0, extent - 1) for i, extent in pairs), None

@@ -24,7 +24,7 @@ _origin: ContextVar[tuple[str, ...]] = ContextVar("origin", default=())
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Tensor:
-    """A value of static shape, and how it is made. Tensors compare by identity: use `apply("equal", ...)` for values."""
+    """A value of static shape, and how it is made. `==` compares identity: use `apply("equal", ...)` for values."""
 
     op: Primitive
     inputs: tuple[Tensor, ...]

@@ -1,0 +1,45 @@
+"""The second step of fusion: links stages into chains, one for each dispatch, wherever the cost model sees a gain."""
+
+from collections.abc import Sequence
+
+from gpuc.ir import Tensor
+from gpuc.kernels.cost import choose_schedule
+from gpuc.kernels.kernel import Chain, Kernel, Reach, Stage, rows_of
+from gpuc.kernels.storage import arena_bytes
+from gpuc.kernels.target import Target
+
+_LONGEST = 16
+"""Stages in a chain. Drivers take more than twice as long to compile a shader of twice the length."""
+_LOOK_BACK = 4
+
+
+def form_kernels(stages: Sequence[Stage], target: Target) -> list[Kernel]:
+    """Each stage joins the chain that made its latest operand, or a later one beside which it can run, or none."""
+    chains: list[Chain] = []
+    owners: dict[Tensor, int] = {}
+    for stage in stages:
+        latest = max((owners.get(x, 0) for x in stage.reads), default=0)
+        best, best_chain = len(chains), Chain((stage,))
+        least = choose_schedule(best_chain, target)[1]
+        for n in dict.fromkeys([latest, *range(max(latest, len(chains) - _LOOK_BACK), len(chains))] if chains else []):
+            reaches = [reach for x, reach in stage.reads.items() if owners.get(x) == n]
+            longer = Chain((*chains[n].stages, stage))
+            if _can_link(longer, reaches, target):
+                added = choose_schedule(longer, target)[1] - choose_schedule(chains[n], target)[1]
+                if added < least:
+                    best, best_chain, least = n, longer, added
+        chains[best : best + 1] = [best_chain]
+        owners |= dict.fromkeys(stage.members, best)
+    return [Kernel(chain, choose_schedule(chain, target)[0]) for chain in chains]
+
+
+def _can_link(chain: Chain, reaches: Sequence[Reach], target: Target) -> bool:
+    if len(chain.stages) > _LONGEST or rows_of(chain.stages[-1].root) != chain.rows:
+        return False
+    if chain.rows > 1 and Reach.ANY in reaches:
+        return False
+    # Tensors that are large for a storage block may each need one, and a dispatch saved means little beside them.
+    large = target.limits.storage_block_bytes // 4
+    return all(
+        arena_bytes(x) < large for stage in chain.stages for x in (stage.root, *stage.reads, *stage.root.inputs[1:])
+    )

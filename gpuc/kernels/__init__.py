@@ -1,0 +1,1 @@
+"""Kernels: what one dispatch computes, how it is scheduled, and its GLSL."""

@@ -1,0 +1,194 @@
+"""How tensors lie in memory, and the loads and stores that follow from that.
+
+In the arena a row is padded to whole quads of 32-bit values, and the padding holds anything. Constants are padded
+alike, but keep narrow values narrow: 16 bytes hold a quad from each of two or four consecutive rows. Inputs and outputs
+are dense. Every address is proved to lie within its tensor, or else clamped to it.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpuc import ir
+from gpuc.artifact.records import Space
+from gpuc.ir import Expr, Index, Tensor
+from gpuc.kernels.kernel import Export, columns_of, quads_of, rows_of
+from gpuc.kernels.writer import Value, Writer, aligned_quad, at_lane, glsl_type, is_wide
+
+_RAW = np.dtype(np.uint32)
+
+
+def word_type(dtype: np.dtype) -> np.dtype:
+    """The type that a computed value has in memory."""
+    return np.dtype(np.float32 if dtype.kind == "f" else np.int32)
+
+
+def input_type(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype.itemsize < 4 else word_type(dtype)
+
+
+def constant_type(array: np.ndarray) -> np.dtype:
+    """The narrowest type that is worth unpacking and holds these values exactly."""
+    if array.size >= 64 and array.dtype.itemsize == 1:
+        return array.dtype
+    if array.size >= 4096 and array.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            if all(np.array_equal(part, part.astype(np.float16)) for part in (array.flat[:64], array)):
+                return np.dtype(np.float16)
+    return word_type(array.dtype)
+
+
+def pack_constant(x: Tensor) -> np.ndarray:
+    assert isinstance(x.op, ir.Constant)
+    dtype = constant_type(x.op.array)
+    together = 4 // dtype.itemsize
+    packed = np.zeros((-(-rows_of(x) // together) * together, quads_of(x) * 4), dtype)
+    packed[: rows_of(x)].reshape(*x.shape[:-1], -1)[..., : columns_of(x)] = x.op.array
+    return np.ascontiguousarray(packed.reshape(-1, together, quads_of(x), 4).swapaxes(1, 2))
+
+
+def arena_bytes(x: Tensor) -> int:
+    return rows_of(x) * quads_of(x) * 16
+
+
+@dataclass
+class Accessor:
+    """A GLSL function that loads or stores one word, or four, of a tensor. Its body is written once all is placed."""
+
+    name: str
+    space: Space
+    key: Tensor | int
+    """The tensor, or the number of the graph's result."""
+    dtype: np.dtype
+    wide: bool
+    writes: bool
+    addresses: list[Expr] = field(default_factory=list)
+
+    @property
+    def type(self) -> str:
+        return ("uvec4" if self.wide else "uint") if self.dtype == _RAW else glsl_type(self.dtype, self.wide)
+
+    @property
+    def stride(self) -> int:
+        return 16 if self.wide else 4
+
+
+def from_bits(code: str, type_name: str) -> str:
+    if type_name.startswith("u"):
+        return code
+    return f"uintBitsToFloat({code})" if type_name in ("float", "vec4") else f"{type_name}({code})"
+
+
+def to_bits(code: str, type_name: str) -> str:
+    if type_name in ("float", "vec4"):
+        return f"floatBitsToUint({code})"
+    return f"{'uint' if type_name == 'int' else 'uvec4'}({code})"
+
+
+class Storage:
+    def __init__(self, writer: Writer) -> None:
+        self.accessors: dict[tuple[Tensor | int, bool, bool], Accessor] = {}
+        self._writer = writer
+        self._constant_types: dict[Tensor, np.dtype] = {}
+
+    def load(self, x: Tensor, index: Index, shared_row: Expr | None = None) -> Value:
+        """`shared_row` is where the indexed row starts, if the tensor is in shared memory."""
+        if isinstance(x.op, ir.Input):
+            position = ir.flatten(index, x.shape)
+        elif shared_row is not None:
+            position = index[-1] if index else Expr()
+        else:
+            position = ir.flatten(index, (*x.shape[:-1], quads_of(x) * 4))
+        if not is_wide(position):
+            if isinstance(x.op, ir.Input):
+                return self._input_element(x, position)
+            quad, lane = divmod(position, 4)
+            whole = self._quad(x, quad, shared_row)
+            if lane.terms:
+                return self._writer.let(f"{whole.code}[{self._writer.index(lane)}]", x.dtype, False)
+            return whole.lane(lane.constant)
+        if (aligned := aligned_quad(position)) is not None:
+            return self._quad(x, aligned, shared_row)
+        return self._writer.join([self.load(x, tuple(at_lane(i, n) for i in index), shared_row) for n in range(4)])
+
+    def store(self, x: Tensor, row: Expr, quad: Expr, value: Value) -> None:
+        call = self._call(Space.ARENA, x, word_type(x.dtype), True, row * quads_of(x) + quad, writes=True)
+        self._writer.line(f"{call}, {value.widened()});")
+
+    def export(self, x: Tensor, export: Export, index: Index, value: Value) -> None:
+        position = export.position.substitute({f"i{axis}": i for axis, i in enumerate(index)})
+        quad = aligned_quad(position) if columns_of(x) % 4 == 0 else None
+        if quad is not None:
+            call = self._call(Space.OUTPUTS, export.result, word_type(x.dtype), True, quad, writes=True)
+            self._writer.line(f"{call}, {value.widened()});")
+            return
+        for lane in range(min(columns_of(x), 4)):
+            with self._writer.when(*(self._writer.below(at_lane(index[-1], lane), columns_of(x)) if index else ())):
+                call = self._call(
+                    Space.OUTPUTS, export.result, word_type(x.dtype), False, at_lane(position, lane), True
+                )
+                self._writer.line(f"{call}, {value.lane(lane).code});")
+
+    def load_shared(self, address: Expr, dtype: np.dtype) -> Value:
+        return self._writer.let(
+            from_bits(f"scratch[{self._writer.index(address)}]", glsl_type(dtype, True)), dtype, True
+        )
+
+    def store_shared(self, address: Expr, value: Value) -> None:
+        bits = to_bits(value.widened(), glsl_type(value.dtype, True))
+        self._writer.line(f"scratch[{self._writer.index(address)}] = {bits};")
+
+    def _quad(self, x: Tensor, quad: Expr, shared_row: Expr | None) -> Value:
+        if shared_row is not None:
+            return self.load_shared(shared_row + quad.clamp(0, quads_of(x) - 1), x.dtype)
+        if isinstance(x.op, ir.Input):
+            if x.dtype.itemsize < 4:
+                return self._writer.join([self._input_element(x, quad * 4 + lane) for lane in range(4)])
+            return self._words(Space.INPUTS, x, word_type(x.dtype), quad.clamp(0, (x.size - 1) // 4))
+        quad = quad.clamp(0, rows_of(x) * quads_of(x) - 1)
+        if not isinstance(x.op, ir.Constant):
+            return self._words(Space.ARENA, x, word_type(x.dtype), quad)
+        if x not in self._constant_types:
+            self._constant_types[x] = constant_type(x.op.array)
+        stored = self._constant_types[x]
+        if stored.itemsize == 4:
+            return self._words(Space.CONSTANTS, x, stored, quad)
+        row, column = divmod(quad, quads_of(x))
+        band, place = divmod(row, 4 // stored.itemsize)
+        words = self._words(Space.CONSTANTS, x, _RAW, band * quads_of(x) + column).code
+        first, second = (f"{words}[{self._writer.index(place * stored.itemsize + n)}]" for n in range(2))
+        if stored.kind == "f":
+            return self._writer.let(f"vec4(unpackHalf2x16({first}), unpackHalf2x16({second}))", x.dtype, True)
+        if stored.kind == "i":
+            return self._writer.let(f"(ivec4({first}) << ivec4(24, 16, 8, 0)) >> 24", x.dtype, True)
+        return self._writer.let(f"(ivec4({first}) >> ivec4(0, 8, 16, 24)) & 255", x.dtype, True)
+
+    def _input_element(self, x: Tensor, position: Expr) -> Value:
+        stored = input_type(x.dtype)
+        address, place = divmod(position.clamp(0, x.size - 1), 4 // stored.itemsize)
+        if stored.itemsize == 4:
+            return self._words(Space.INPUTS, x, stored, address, wide=False)
+        word = self._words(Space.INPUTS, x, _RAW, address, wide=False).code
+        bits = stored.itemsize * 8
+        if stored.kind == "f":
+            code = f"unpackHalf2x16({word})[{self._writer.index(place)}]"
+        elif stored.kind == "i":
+            code = f"bitfieldExtract(int({word}), {self._writer.index(place * bits)}, {bits})"
+        else:
+            code = f"int(bitfieldExtract({word}, {self._writer.index(place * bits)}, {bits}))"
+        return self._writer.let(code, x.dtype, False)
+
+    def _words(self, space: Space, x: Tensor, dtype: np.dtype, address: Expr, wide: bool = True) -> Value:
+        call = self._call(space, x, dtype, wide, address)
+        return Value(self._writer.declare(self.accessors[x, wide, False].type, call + ")"), x.dtype, wide)
+
+    def _call(
+        self, space: Space, key: Tensor | int, dtype: np.dtype, wide: bool, address: Expr, writes: bool = False
+    ) -> str:
+        """A call of the tensor's accessor, up to its closing bracket."""
+        if (key, wide, writes) not in self.accessors:
+            name = self._writer.name(("store_" if writes else "load_") + space.name.lower())
+            self.accessors[key, wide, writes] = Accessor(name, space, key, dtype, wide, writes)
+        accessor = self.accessors[key, wide, writes]
+        accessor.addresses.append(address)
+        return f"{accessor.name}({self._writer.index(address)}"
