@@ -113,6 +113,9 @@ class Tensor:
     offset: int
     quantization: Quantization | None = None
 
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.dtype} {list(self.shape)})"
+
 
 @dataclass(frozen=True)
 class State:

@@ -40,7 +40,7 @@ class FeedChecker:
             problems += [f"input {name!r} is missing" for name in sorted(self._names - set(feeds))]
         else:
             problems = [f"the inputs must be a dict from names to arrays, not {type(feeds).__name__}"]
-        expected = ", ".join(f"{tensor.name!r} ({dtype} {list(tensor.shape)})" for tensor, dtype, _ in self._inputs)
+        expected = ", ".join(str(tensor) for tensor, _, _ in self._inputs)
         return InputError(f"{'; '.join(problems)}. The model takes {expected or 'no inputs'}")
 
 

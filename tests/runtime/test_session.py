@@ -146,22 +146,14 @@ def test_a_repeated_run_makes_no_needless_call(monkeypatch):
         function = getattr(functions, name)
         monkeypatch.setattr(functions, name, lambda *arguments: (made.append(name), function(*arguments))[1])
 
-    for name in [
-        "LinkProgram",
-        "UseProgram",
-        "BindBufferRange",
-        "Uniform1iv",
-        "Uniform2fv",
-        "MemoryBarrier",
-        "DispatchCompute",
-    ]:
+    uniform, dispatch, barrier = "Uniform1iv", "DispatchCompute", "MemoryBarrier"
+    for name in "LinkProgram", "UseProgram", "BindBufferRange", "Uniform2fv", uniform, dispatch, barrier:
         log(name)
     with Session(shared_shader_model()) as opened:
         assert made.count("LinkProgram") == 1
         opened.run({"x": X})
         made.clear()
         opened.run({"x": X})
-        uniform, dispatch, barrier = "Uniform1iv", "DispatchCompute", "MemoryBarrier"
         assert made == [uniform, dispatch, uniform, dispatch, uniform, barrier, dispatch, barrier]
 
 

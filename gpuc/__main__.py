@@ -1,0 +1,3 @@
+from gpuc.cli import main
+
+main(prog_name="gpuc")

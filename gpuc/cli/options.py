@@ -1,0 +1,66 @@
+"""Options that several commands share, and the syntax of their values."""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+# A missing or unreadable file is refused input, with status 1. Click's own checks would call it wrong usage.
+PATH = click.Path(readable=False, path_type=Path)
+
+
+class _Numbers(click.ParamType):
+    name = "numbers"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> tuple[float, ...]:
+        try:
+            numbers = tuple(map(float, value.split(",")))
+        except ValueError:
+            self.fail(f"{value!r} is not numbers with commas between them", param, ctx)
+        if not all(map(math.isfinite, numbers)):
+            self.fail(f"{value!r} is not finite", param, ctx)
+        return numbers
+
+
+NUMBERS = _Numbers()
+
+
+def _assignments(pattern: str, parse: Callable[[str], object]) -> Callable[..., dict[str, Any]]:
+    """Turns a repeated NAME=VALUE into a dict. The name may itself hold `=`."""
+
+    def callback(context: click.Context, option: click.Option, texts: tuple[str, ...]) -> dict[str, Any]:
+        values = {}
+        for text in texts:
+            if not (match := re.fullmatch(f"(.+)=({pattern})", text)):
+                raise click.BadParameter(f"{text!r} is not of the form {option.metavar}")
+            values[match[1]] = parse(match[2])
+        return values
+
+    return callback
+
+
+shape_option = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="NAME=1,3,224,224",
+    callback=_assignments(r"\d+(?:, ?\d+)*|", lambda text: tuple(map(int, re.findall(r"\d+", text)))),
+    help="Set the shape of an input. Repeat it for each.",
+)
+dim_option = click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    metavar="NAME=N",
+    callback=_assignments(r"\d+", int),
+    help="Set a named dimension wherever it occurs. Repeat it for each.",
+)
+device_option = click.option(
+    "--device",
+    metavar="DEVICE",
+    help="`software`, an index from `gpuc devices`, or part of a renderer's name. [default: GPUC_DEVICE, or the first]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

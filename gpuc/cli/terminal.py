@@ -1,0 +1,67 @@
+"""Plain messages: results go to stdout, and notices and errors to stderr."""
+
+import logging
+import traceback
+from typing import Any
+
+import click
+
+from gpuc.errors import DeviceError, GpucError
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelt out, since names come from models and a terminal would obey them."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def notice(text: str) -> None:
+    click.echo("gpuc: " + "\n".join(map(printable, text.split("\n"))), err=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def human_bytes(size: int) -> str:
+    return _scaled(size, 1024, ["B", "KiB", "MiB", "GiB"])
+
+
+def human_count(number: int) -> str:
+    return _scaled(number, 1000, ["", "k", "M", "G", "T"])
+
+
+def _scaled(number: int, base: int, units: list[str]) -> str:
+    power = sum(number >= base**exponent for exponent in range(1, len(units)))
+    return f"{number / base**power:.{1 if power else 0}f} {units[power]}".rstrip()
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notice(record.getMessage())
+
+
+class ReportingGroup(click.Group):
+    """Prints the library's notices, and turns a failure into a message and an exit status."""
+
+    def invoke(self, context: click.Context) -> Any:
+        log, handler = logging.getLogger("gpuc"), _Notices()
+        log.setLevel(logging.INFO)
+        log.addHandler(handler)
+        try:
+            return super().invoke(context)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception as error:
+            notice(f"error: {_explain(error)}")
+            context.exit(3 if isinstance(error, DeviceError) else 1)
+        finally:
+            log.removeHandler(handler)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, GpucError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    origin = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{error!r} at {origin.filename}:{origin.lineno}. This is a bug in gpuc"
