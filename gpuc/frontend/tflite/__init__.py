@@ -1,0 +1,105 @@
+"""The front end for .tflite files."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from gpuc import ir
+from gpuc.artifact.records import Origin
+from gpuc.errors import ModelError, UnsupportedError
+from gpuc.frontend.request import Declared, Request
+from gpuc.frontend.tflite.lowering import Scope
+from gpuc.frontend.tflite.model import Model, Node, Subgraph, TensorInfo, read_model
+from gpuc.frontend.tflite.operators import OPERATORS
+from gpuc.frontend.tflite.weights import PORT_TYPES
+
+__all__ = ["load_tflite", "supported_operators"]
+
+_DATA_DEPENDENT = ("WHERE", "UNIQUE", "SEGMENT_SUM")
+
+_log = logging.getLogger("gpuc")
+
+
+def supported_operators() -> list[str]:
+    return sorted(OPERATORS)
+
+
+def load_tflite(data: bytes, request: Request) -> tuple[ir.Graph, Origin]:
+    model = read_model(data)
+    main = _choose_signature(model, request.signature)
+    _check_supported(model, main)
+    inputs, outputs = _by_name(main.inputs), _by_name(main.outputs)
+
+    shapes = request.input_shapes({name: _declared(info, name in request.shapes) for name, info in inputs.items()})
+    placeholders = [ir.placeholder(name, shapes[name], info.type) for name, info in inputs.items()]
+    scope = Scope(model)
+    results = scope.call(main, placeholders)
+    graph = ir.Graph(_ports(inputs, placeholders), _ports(outputs, results), scope.variables.states())
+    return graph, Origin("tflite", hashlib.sha256(data).hexdigest())
+
+
+def _choose_signature(model: Model, name: str | None) -> Subgraph:
+    choices = ", ".join(map(repr, model.signatures)) or "none"
+    if name is None:
+        if len(model.signatures) > 1:
+            _log.info("Compiling the model's first graph. Choose among its signatures (%s) with --signature.", choices)
+        return model.subgraphs[0]
+    if name not in model.signatures:
+        raise ModelError(f"The model has no signature {name!r}. It has {choices}.")
+    return model.signatures[name]
+
+
+def _check_supported(model: Model, main: Subgraph) -> None:
+    missing = Counter(node.operator for node in _reachable(model, main) if node.operator not in OPERATORS)
+    lines = [f"  {name} (x{count}){_remedy(name)}" for name, count in sorted(missing.items())]
+    if lines:
+        raise UnsupportedError("\n".join(["The model uses operators that gpuc does not support:", *lines]))
+    for info in main.inputs + main.outputs:
+        if info.type not in PORT_TYPES:
+            raise UnsupportedError(f"{info.name!r} is {info.type}. Inputs and outputs can be {', '.join(PORT_TYPES)}.")
+
+
+def _reachable(model: Model, main: Subgraph) -> Iterator[Node]:
+    """The nodes of a subgraph and of those that it calls."""
+    pending, waiting = [main], {n: graph for n, graph in enumerate(model.subgraphs) if graph is not main}
+    while pending:
+        for node in pending.pop().nodes:
+            yield node
+            called = [index for option, index in node.options.items() if option.endswith("subgraph_index")]
+            pending += [waiting.pop(index) for index in called if index in waiting]
+
+
+def _remedy(operator: str) -> str:
+    if operator == "edgetpu-custom-op":
+        return ": the model is compiled for an Edge TPU. Use the file that was given to edgetpu_compiler."
+    if operator.startswith("Flex"):
+        return ": a TensorFlow op. Convert the model again with TFLITE_BUILTINS only, without SELECT_TF_OPS."
+    return ": the shape of its result is data-dependent." if operator in _DATA_DEPENDENT else ""
+
+
+def _by_name(tensors: Sequence[TensorInfo]) -> dict[str, TensorInfo]:
+    """Names may repeat, or be stripped. One that is taken gets a number."""
+    named: dict[str, TensorInfo] = {}
+    for position, info in enumerate(tensors):
+        name = info.name or f"tensor_{position}"
+        while name in named:
+            name += f"_{position}"
+        named[name] = info
+    return named
+
+
+def _declared(info: TensorInfo, given: bool) -> Declared:
+    """Converters store 1 for an open dimension. Any other length is a default that the model's author chose."""
+    if len(info.signature) != len(info.shape) or min(info.shape, default=0) < -1:
+        raise ModelError(f"Input {info.name!r} has the impossible shape {list(info.shape)}.")
+    return [None if -1 in (n, m) and (given or n <= 1) else n for n, m in zip(info.shape, info.signature, strict=True)]
+
+
+def _ports(tensors: dict[str, TensorInfo], values: Sequence[object]) -> tuple[ir.Port, ...]:
+    ports = []
+    for (name, info), value in zip(tensors.items(), values, strict=True):
+        if not isinstance(value, ir.Tensor) or value.dtype != info.type:
+            raise ModelError(f"Output {name!r} is declared as {info.type}, but is computed as another type.")
+        ports.append(ir.Port(name, value, info.quantization))
+    return tuple(ports)

@@ -1,0 +1,123 @@
+"""Walks a subgraph, and does around each operator's function what they all share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from gpuc import ir
+from gpuc.errors import GpucError, ModelError, UnsupportedError
+from gpuc.frontend.tflite.model import Model, Node, Subgraph, TensorInfo
+from gpuc.frontend.tflite.operators import OPERATORS
+from gpuc.frontend.tflite.operators.base import Operands, Operator
+from gpuc.frontend.tflite.operators.elementwise import activate
+from gpuc.frontend.tflite.values import Complex, Value, dtype_of, from_array, to_real, to_stored
+from gpuc.frontend.tflite.variables import Variables
+from gpuc.ir import Tensor
+
+_DEEPEST_CALL = 32
+_MOST_NODES = 200_000
+"""How many operators a model may come to once its calls are inlined and its loops unrolled."""
+
+
+@dataclass
+class Scope:
+    """One model's lowering, as the operators that call subgraphs or keep state see it."""
+
+    model: Model
+    variables: Variables = field(default_factory=Variables)
+    _depth: int = 0
+    _nodes: int = 0
+
+    def call(self, subgraph: Subgraph, arguments: Sequence[Value]) -> list[Value]:
+        """Inline a subgraph."""
+        if self._depth == _DEEPEST_CALL:
+            raise UnsupportedError(f"subgraphs call each other more than {_DEEPEST_CALL} deep")
+        self._depth += 1
+        values = dict(zip(subgraph.inputs, arguments, strict=True))
+        for node in subgraph.nodes:
+            self._nodes += 1
+            try:
+                if self._nodes > _MOST_NODES:
+                    raise UnsupportedError(f"the model unrolls to more than {_MOST_NODES:,} operators")
+                with ir.source_ops(node.label):
+                    operands = [info and self._read(info, values) for info in node.inputs]
+                    values.update(zip(node.outputs, self._lower(node, operands), strict=True))
+            except GpucError as error:
+                raise type(error)(f"{node.label}: {error}") from error
+            except Exception as error:
+                raise ModelError(f"{node.label}: its operands or options are not valid ({error})") from error
+        self._depth -= 1
+        return [self._read(info, values) for info in subgraph.outputs]
+
+    def _read(self, info: TensorInfo, values: dict[TensorInfo, Value]) -> Value:
+        if info not in values:
+            if info.variable:
+                return self.variables.read_tensor(info)
+            if info.data is None and 0 not in info.shape:
+                dtype_of(info)
+                raise ModelError(f"tensor {info.name!r} is used, but it has no data and no operator computes it")
+            values[info] = from_array(np.empty(info.shape, dtype_of(info)) if info.data is None else info.data)
+        return values[info]
+
+    def _lower(self, node: Node, operands: list[Any]) -> Sequence[Value]:
+        operator = OPERATORS[node.operator]
+        options = _options(node, operator) | {"node": node, "scope": self}
+        if operator.operands is Operands.STORED:
+            return _invoke(operator, operands, options)
+        if any(isinstance(x, Complex) for x in operands):
+            return _move_complex(operator, operands, options)
+
+        activation = 0 if "fused_activation_function" in operator.keywords else options.get("fused_activation_function")
+        if operator.operands is Operands.MOVED and not activation and (zero := _shared_zero(node)) is not None:
+            results = _invoke(operator, operands, options | {"zero": zero})
+            return [ir.cast(x, dtype_of(info)) for x, info in zip(results, node.outputs, strict=True)]
+
+        if operator.operands is Operands.WEIGHTED and node.outputs[0].type == "float32":
+            operands = [_signed(x) for x in operands]
+        operands = [info and to_real(x, info) for x, info in zip(operands, node.inputs, strict=True)]
+        first, *others = _invoke(operator, operands, options)
+        results = [activate(first, activation or 0), *others]
+        return [to_stored(x, info) for x, info in zip(results, node.outputs, strict=True)]
+
+
+def _options(node: Node, operator: Operator) -> dict[str, Any]:
+    if not node.custom_options:
+        return dict(node.options)
+    if operator.struct:
+        row = np.frombuffer(node.custom_options, "<i4", len(node.custom_options) // 4)
+        return dict(zip(operator.struct, row.tolist(), strict=False))
+    # Only the entries that the operator names are decoded, as a damaged map can nest without end.
+    entries = flexbuffers.GetRoot(node.custom_options).AsMap
+    return {key.AsKey: entries[key.AsKey].Value for key in entries.Keys if key.AsKey in operator.keywords}
+
+
+def _invoke(operator: Operator, operands: Sequence[Any], options: dict[str, Any]) -> list[Any]:
+    results = operator.lower(*operands, **{name: options[name] for name in operator.keywords if name in options})
+    return [results] if isinstance(results, Value) else list(results)
+
+
+def _move_complex(operator: Operator, operands: Sequence[Any], options: dict[str, Any]) -> list[Value]:
+    if operator.operands is not Operands.MOVED or any(info.type != "complex64" for info in options["node"].outputs):
+        raise UnsupportedError("it is not supported on complex numbers")
+    real = _invoke(operator, [x.real if isinstance(x, Complex) else x for x in operands], options)
+    imag = _invoke(operator, [x.imag if isinstance(x, Complex) else x for x in operands], options)
+    return list(map(Complex, real, imag))
+
+
+def _shared_zero(node: Node) -> int | None:
+    """The zero point, if the node's tensors are quantized alike and it gives no floats."""
+    found = {info.quantization for info in node.inputs + node.outputs if info and info.quantization}
+    if len(found) != 1 or any("float" in info.type for info in node.outputs):
+        return None
+    zero, *others = found.pop().zero_points
+    return None if others else zero
+
+
+def _signed(x: Tensor | None) -> Tensor | None:
+    """The first converters labelled dynamic-range weights as uint8, though their bytes are int8."""
+    if x is not None and isinstance(x.op, ir.Constant) and x.dtype == np.uint8:
+        return ir.constant(x.op.array.view(np.int8))
+    return x

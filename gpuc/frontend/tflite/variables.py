@@ -1,0 +1,43 @@
+"""What a model keeps from one run to the next: variable tensors and resource variables."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpuc import ir
+from gpuc.errors import ModelError
+from gpuc.frontend.tflite.model import TensorInfo
+from gpuc.frontend.tflite.values import dtype_of
+from gpuc.ir import Tensor
+
+
+@dataclass
+class Variables:
+    """A state starts at zero, so each holds its variable's difference from the initial value."""
+
+    current: dict[Hashable, Tensor] = field(default_factory=dict)
+    _kept: dict[Hashable, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    """The placeholder and the initial value of each variable that outlives a run."""
+
+    def keep(self, key: Hashable, initial: Tensor) -> None:
+        """Make a variable start the first run as `initial`, and each later run as the one before left it."""
+        wide = ir.cast(initial, np.float32 if initial.dtype.kind == "f" else np.int32)
+        placeholder = ir.placeholder(f"<state {len(self._kept)}>", wide.shape, wide.dtype)
+        self._kept[key] = placeholder, wide
+        self.current[key] = ir.cast(placeholder + wide, initial.dtype)
+
+    def read_tensor(self, info: TensorInfo) -> Tensor:
+        if info not in self.current:
+            zero = info.quantization.zero_points[0] if info.quantization else 0
+            self.keep(info, ir.broadcast_to(ir.constant(zero, dtype_of(info)), info.shape))
+        return self.current[info]
+
+    def states(self) -> tuple[ir.State, ...]:
+        states = []
+        for key, (placeholder, initial) in self._kept.items():
+            final = self.current[key]
+            if final.shape != initial.shape:
+                raise ModelError(f"A variable of shape {list(initial.shape)} is given the shape {list(final.shape)}.")
+            states.append(ir.State(placeholder, ir.cast(final, initial.dtype) - initial))
+        return tuple(states)
