@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 
+from gpuc import __version__
 from gpuc.artifact import CompiledModel, CompiledModelOptions
 from gpuc.compiler import compile_graph
 from gpuc.errors import GpucError, ModelError
@@ -46,7 +46,7 @@ def compile(
         tuple(sorted(request.dims.items())),
         signature or "",
     )
-    return CompiledModel(compile_graph(graph, chosen, options, replace(origin, compiler=version("gpuc"))))
+    return CompiledModel(compile_graph(graph, chosen, options, replace(origin, compiler=__version__)))
 
 
 def _find_target(name: str, device: str | None) -> Target:
