@@ -8,6 +8,7 @@ from gpuc.ir.tensor import (
     Operand,
     Tensor,
     apply,
+    bit_cast,
     broadcast_shapes,
     cast,
     constant,
@@ -19,7 +20,7 @@ from gpuc.ir.tensor import (
 
 __all__ = [
     "Concat", "Constant", "Contract", "Expr", "Graph", "Index", "Input", "Map", "Operand", "Port", "Reduce", "Reshape",
-    "Shape", "State", "Tensor", "Transpose", "View", "ancestors", "apply", "broadcast_shapes", "broadcast_to", "cast",
-    "concat", "constant", "contract", "count_uses", "evaluate", "flatten", "normalize_axis", "placeholder", "reduce",
-    "reshape", "source_ops", "transpose", "unflatten", "value_of", "view", "with_rank",
+    "Shape", "State", "Tensor", "Transpose", "View", "ancestors", "apply", "bit_cast", "broadcast_shapes",
+    "broadcast_to", "cast", "concat", "constant", "contract", "count_uses", "evaluate", "flatten", "normalize_axis",
+    "placeholder", "reduce", "reshape", "source_ops", "transpose", "unflatten", "value_of", "view", "with_rank",
 ]  # fmt: skip

@@ -80,6 +80,8 @@ POINTWISE: dict[str, Pointwise] = {
     "to_half": Pointwise(np.asarray, _TO_HALF),
     "to_int": Pointwise(np.asarray, "return int(a);"),
     "to_bool": Pointwise(np.asarray, "return int(a != 0.0);", "return int(a != 0);"),
+    "to_bits": Pointwise(lambda a: a.view(np.int32), "return floatBitsToInt(a);"),
+    "from_bits": Pointwise(lambda a: a.view(np.float32), ints="return intBitsToFloat(a);"),
     # Arithmetic. div rounds integers toward zero; mod takes the divisor's sign, and fmod the dividend's.
     "add": _everywhere(np.add, "{0} + {1}"),
     "sub": _everywhere(np.subtract, "{0} - {1}"),

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuc.errors import ModelError
+from gpuc.errors import ModelError, UnsupportedError
 from gpuc.ir.pointwise import POINTWISE
 from gpuc.ir.primitives import Computed, Constant, Input, Map, Primitive, Reshape, Shape
 
@@ -172,6 +172,16 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     else:
         function = "to_float" if dtype.kind == "f" else "to_int"
     return build(Map(function), [x], x.shape, dtype)
+
+
+def bit_cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """Read the same bits as another type of the same width."""
+    dtype = np.dtype(dtype)
+    if dtype == x.dtype or (dtype.itemsize == x.dtype.itemsize < 8 and {dtype.kind, x.dtype.kind} <= set("biu")):
+        return cast(x, dtype)
+    if {dtype.name, x.dtype.name} != {"float32", "int32"}:
+        raise UnsupportedError(f"gpuc does not read the bits of {x.dtype} as {dtype}")
+    return build(Map("to_bits" if x.dtype.kind == "f" else "from_bits"), [x], x.shape, dtype)
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:

@@ -48,6 +48,10 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
     return ir.concat([expand_dims(x, axis) for x in parts], axis)
 
 
+def unstack(x: Tensor, axis: int = 0) -> list[Tensor]:
+    return [squeeze(part, axis) for part in split(x, [1] * x.shape[ir.normalize_axis(axis, x.rank)], axis)]
+
+
 def tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
     shape = [n * times for n, times in zip(x.shape, repeats, strict=True)]
     return ir.view(x, shape, lambda *i: [j % n for j, n in zip(i, x.shape, strict=True)])
