@@ -1,0 +1,233 @@
+"""Walks a graph's nodes, inlining functions and subgraphs, and gathers everything unsupported into one error."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, NodeProto
+
+from gpuc import ir
+from gpuc.errors import GpucError, ModelError, UnsupportedError
+from gpuc.frontend.onnx import registry
+from gpuc.frontend.onnx.functions import standard_body
+from gpuc.frontend.onnx.operands import NotConstantError, Value
+from gpuc.frontend.onnx.weights import Weights
+
+MAX_NODES = 500_000
+"""Counted with functions inlined and loops unrolled."""
+MAX_NESTING = 64
+MAX_ELEMENTS = (1 << 31) - 1
+
+
+@dataclass(frozen=True)
+class Scope:
+    opsets: Mapping[str, int]
+    values: ChainMap[str, Value] = field(default_factory=ChainMap)
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
+    """Those of the function whose body this is."""
+    blocked: set[str] = field(default_factory=set)
+    """The values that come from something unsupported."""
+    label: str | None = None
+    """Inside one of ONNX's own function bodies, the model's node that it stands for."""
+    depth: int = 0
+
+
+class _Blocked(Exception):
+    """A value comes from something unsupported, which is already on record."""
+
+
+@contextmanager
+def explaining(subject: str, own_errors: bool = True) -> Iterator[None]:
+    """Say what an error is about. A malformed model can break an operator in any way, so each becomes a ModelError."""
+    try:
+        yield
+    except (_Blocked, UnsupportedError):
+        raise
+    except GpucError as error:
+        if own_errors:
+            raise ModelError(f"{subject}: {str(error).rstrip('.')}.") from error
+        raise
+    except Exception as error:
+        raise ModelError(f"{subject}: it is malformed ({type(error).__name__}: {error}).") from error
+
+
+def opset_versions(source: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in source.opset_import}
+
+
+class Importer:
+    def __init__(self, model: onnx.ModelProto, weights: Weights) -> None:
+        self._weights = weights
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._surveyed: set[int] = set()
+        self._unsupported: dict[str, dict[str, None]] = {}
+        self._deciding_inputs: set[str] = set()
+        self._nodes = 0
+
+    def lower_model(self, graph: onnx.GraphProto, scope: Scope, inputs: Mapping[str, Value]) -> list[Value]:
+        try:
+            return self._lower_graph(graph, scope, inputs)
+        except _Blocked:
+            lines = ["The model uses what gpuc cannot compile. Export it without these, or cut it before them:"]
+            for problem, (first, *others) in sorted(self._unsupported.items()):
+                lines.append(f"  {problem} (node {first!r}{f' and {len(others)} more' if others else ''})")
+            if self._deciding_inputs:
+                raise NotConstantError("\n".join(lines), self._deciding_inputs) from None
+            raise UnsupportedError("\n".join(lines)) from None
+
+    def _lower_graph(self, graph: onnx.GraphProto, outer: Scope, inputs: Mapping[str, Value]) -> list[Value]:
+        scope = replace(outer, values=outer.values.new_child(), blocked=set(outer.blocked), depth=outer.depth + 1)
+        for tensor in graph.initializer:
+            with explaining(f"Initializer {tensor.name!r}"):
+                scope.values[tensor.name] = ir.constant(self._weights.dense(tensor))
+        for sparse in graph.sparse_initializer:
+            with explaining(f"Initializer {sparse.values.name!r}"):
+                scope.values[sparse.values.name] = ir.constant(self._weights.sparse(sparse))
+        scope.values.update(inputs)
+        return self._lower_nodes(graph.node, scope, [value.name for value in graph.output])
+
+    def _lower_nodes(self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str]) -> list[Value]:
+        self._nodes += len(nodes) + 1
+        if self._nodes > MAX_NODES or scope.depth > MAX_NESTING:
+            raise ModelError(f"The model has more than {MAX_NODES:,} nodes, or nests more than {MAX_NESTING} deep.")
+        for node in _in_order(nodes):
+            label = scope.label or f"{node.op_type} {_name(node)}"
+            try:
+                with explaining(f"{node.op_type} node {_name(node)!r}"), ir.source_ops(label):
+                    self._define(node, self._lower_node(node, scope, label), scope)
+            except (_Blocked, UnsupportedError) as error:
+                if isinstance(error, UnsupportedError):
+                    self._record(label, str(error))
+                if isinstance(error, NotConstantError):
+                    self._deciding_inputs |= error.inputs
+                self._survey([node])
+                scope.blocked.update(node.output)
+        return [_look_up(name, scope) for name in outputs]
+
+    def _lower_node(self, node: NodeProto, scope: Scope, label: str) -> Sequence[Value]:
+        inputs = [_look_up(name, scope) for name in node.input]
+        attributes = {a.name: scope.attributes.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
+        given = {name: a for name, a in attributes.items() if a is not None}
+        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            return self._call(function, node, inputs, given, scope)
+        name, opset = _qualified(node), scope.opsets.get(_domain(node.domain), 1)
+        if name in registry.FUNCTIONS:
+            body, given = standard_body(node, inputs, given, opset)
+            return self._call(body, node, inputs, given, replace(scope, label=label))
+        if name not in registry.OPERATORS:
+            raise _Blocked
+        arguments = {name: self._attribute(a, scope) for name, a in given.items() if not name.startswith("_")}
+        if name == "Split":
+            arguments.setdefault("num_outputs", len(node.output))
+        result = registry.find(name, opset)(*inputs, **arguments)
+        return result if isinstance(result, tuple) else [result]
+
+    def _call(
+        self,
+        function: onnx.FunctionProto,
+        node: NodeProto,
+        inputs: Sequence[Value],
+        attributes: Mapping[str, AttributeProto],
+        caller: Scope,
+    ) -> list[Value]:
+        scope = Scope(
+            {**caller.opsets, **opset_versions(function)},
+            ChainMap(dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))),
+            {a.name: a for a in function.attribute_proto} | dict(attributes),
+            label=caller.label,
+            depth=caller.depth + 1,
+        )
+        wanted = [inner if outer else "" for inner, outer in zip(function.output, node.output, strict=False)]
+        return self._lower_nodes(function.node, scope, wanted)
+
+    def _attribute(self, attribute: AttributeProto, scope: Scope) -> Any:
+        value = onnx.helper.get_attribute_value(attribute)
+        match attribute.type:
+            case AttributeProto.STRING:
+                return value.decode()
+            case AttributeProto.STRINGS:
+                return [text.decode() for text in value]
+            case AttributeProto.TENSOR:
+                return ir.constant(self._weights.dense(value))
+            case AttributeProto.SPARSE_TENSOR:
+                return ir.constant(self._weights.sparse(value))
+            case AttributeProto.GRAPH:
+                names = [declared.name for declared in value.input]
+                return lambda *inputs: self._lower_graph(value, scope, dict(zip(names, inputs, strict=False)))
+        return value
+
+    def _define(self, node: NodeProto, results: Sequence[Value], scope: Scope) -> None:
+        if any(node.output[len(results) :]):
+            raise UnsupportedError(f"gpuc gives only {len(results)} of its {len(node.output)} outputs")
+        for name, result in zip(node.output, results, strict=False):
+            if isinstance(result, ir.Tensor) and result.size > MAX_ELEMENTS:
+                raise ModelError(f"its result of shape {list(result.shape)} has more than {MAX_ELEMENTS:,} elements")
+            scope.values[name] = result
+
+    def _survey(self, nodes: Sequence[NodeProto]) -> None:
+        """Record the unsupported operators among nodes that were not lowered, and in their functions and subgraphs."""
+        for node in nodes:
+            name = _qualified(node)
+            if function := self._functions.get((node.domain, node.op_type, node.overload)):
+                if id(function) not in self._surveyed:
+                    self._surveyed.add(id(function))
+                    self._survey(function.node)
+            elif not registry.is_supported(name):
+                self._record(f"{name} {_name(node)}", registry.REFUSED.get(name, "gpuc has no such operator"))
+            for graph in _subgraphs(node):
+                self._survey(graph.node)
+
+    def _record(self, label: str, reason: str) -> None:
+        operator, _, node = label.partition(" ")
+        self._unsupported.setdefault(f"{operator}: {reason}", {})[node] = None
+
+
+def _look_up(name: str, scope: Scope) -> Value:
+    if not name:
+        return None
+    if name in scope.blocked:
+        raise _Blocked
+    if name not in scope.values:
+        raise ModelError(f"nothing in the model makes the value {name!r}")
+    return scope.values[name]
+
+
+def _in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
+    """Each node after those that it reads. ONNX asks for this order, but some converters do not keep it."""
+    makers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
+    seen: set[int] = set()
+    stack = [(n, False) for n in reversed(range(len(nodes)))]
+    while stack:
+        n, ready = stack.pop()
+        if ready:
+            yield nodes[n]
+        elif n not in seen:
+            seen.add(n)
+            stack += [(n, True), *((makers[name], False) for name in _reads(nodes[n]) if name in makers)]
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    yield from node.input
+    for graph in _subgraphs(node):
+        own = {value.name for value in [*graph.input, *graph.initializer]}.union(*(n.output for n in graph.node))
+        inner = [*(name for n in graph.node for name in _reads(n)), *(value.name for value in graph.output)]
+        yield from (name for name in inner if name not in own)
+
+
+def _subgraphs(node: NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
+
+
+def _domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def _qualified(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if _domain(node.domain) else node.op_type
+
+
+def _name(node: NodeProto) -> str:
+    return node.name or next(filter(None, node.output), "")

@@ -1,0 +1,81 @@
+"""From an ONNX file's bytes to a graph with the model's inputs and outputs."""
+
+import hashlib
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from gpuc import ir
+from gpuc.artifact.records import Origin
+from gpuc.errors import ModelError, UnsupportedError
+from gpuc.frontend.onnx.importer import Importer, Scope, explaining, opset_versions
+from gpuc.frontend.onnx.operands import dtype_of
+from gpuc.frontend.onnx.weights import Weights
+from gpuc.frontend.request import Declared, Request
+
+OLDEST_OPSET = 7
+
+
+def load_onnx(data: bytes, request: Request, folder: Path | None = None) -> tuple[ir.Graph, Origin]:
+    """Lower a model. `folder` is where its external weights are."""
+    model = _parse(data)
+    weights = Weights(folder)
+    with explaining("The ONNX model is damaged", own_errors=False):
+        graph = _lower(model, request, weights)
+    return graph, Origin("onnx", hashlib.sha256(data).hexdigest(), weights.external_files)
+
+
+def _parse(data: bytes) -> onnx.ModelProto:
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.output:
+        raise ModelError(
+            "This is not a .tflite or .onnx model, or it is cut short or damaged. "
+            "Download it again, or export the model to one of those formats."
+        )
+    return model
+
+
+def _lower(model: onnx.ModelProto, request: Request, weights: Weights) -> ir.Graph:
+    source, opsets = model.graph, opset_versions(model)
+    if not opsets:
+        raise ModelError("The ONNX model names no opset, so it is cut short or damaged. Download or export it again.")
+    if not OLDEST_OPSET <= opsets.get("", OLDEST_OPSET) <= onnx.defs.onnx_opset_version():
+        raise UnsupportedError(
+            f"The model uses opset {opsets['']}, and gpuc reads {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}. "
+            "Export it for one of those, or convert it with onnx.version_converter."
+        )
+    # Old exporters list every initializer as an input too.
+    stored = {t.name for t in source.initializer} | {t.values.name for t in source.sparse_initializer}
+    types = {value.name: _tensor_type(value) for value in source.input if value.name not in stored}
+    if not all(isinstance(value.name, str) for value in [*source.input, *source.output]):
+        raise ModelError("The ONNX model is damaged: the name of an input or output is not UTF-8.")
+    shapes = request.input_shapes({name: _declared_shape(t) for name, t in types.items()})
+    inputs = {name: ir.placeholder(name, shapes[name], dtype_of(t.elem_type)) for name, t in types.items()}
+
+    outputs = []
+    results = Importer(model, weights).lower_model(source, Scope(opsets), inputs)
+    for value, result in zip(source.output, results, strict=True):
+        if not isinstance(result, ir.Tensor):
+            raise UnsupportedError(f"Output {value.name!r} is not a tensor, and gpuc gives only tensors.")
+        outputs.append(ir.Port(value.name, result))
+    return ir.Graph(tuple(ir.Port(name, x) for name, x in inputs.items()), tuple(outputs))
+
+
+def _tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
+    """An optional input becomes a required one."""
+    declared = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+    if not declared.HasField("tensor_type"):
+        raise UnsupportedError(f"Input {value.name!r} is not a tensor, and gpuc takes only tensors.")
+    return declared.tensor_type
+
+
+def _declared_shape(declared: onnx.TypeProto.Tensor) -> Declared:
+    if not declared.HasField("shape"):
+        return None
+    return [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in declared.shape.dim
+    ]

@@ -1,0 +1,107 @@
+"""What operators use to read their operands."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import wraps
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+
+from gpuc import ir
+from gpuc.errors import ModelError, UnsupportedError
+from gpuc.ir import Tensor
+
+Value = Tensor | list[Tensor] | None
+"""A tensor, a sequence of them, or an optional that is absent."""
+
+Ints = Tensor | Sequence[int]
+"""Many operands were attributes in older opsets and are inputs now, under the same name."""
+
+Operator = Callable[..., Any]
+"""Takes a node's inputs by position and its attributes by name. Gives a value, or a tuple of several."""
+
+Option = TypeVar("Option")
+
+MAX_TABLE = 1 << 26
+"""The most elements of a table that an operator works out while compiling."""
+MAX_STEPS = 8192
+"""The most steps of a loop, each of which is unrolled."""
+
+
+class NotConstantError(UnsupportedError):
+    """A shape depends on the values of the model's `inputs`."""
+
+    def __init__(self, message: str, inputs: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.inputs = frozenset(inputs)
+
+
+def known(x: Tensor | Sequence[float] | float) -> np.ndarray:
+    """The value of an operand that decides a shape."""
+    if not isinstance(x, Tensor):
+        return np.asarray(x)
+    check_length(x.size)
+    if (value := ir.value_of(x)) is not None:
+        return value
+    inputs = sorted(y.op.name for y in ir.ancestors([x]) if isinstance(y.op, ir.Input))
+    raise NotConstantError(f"its shape depends on the values of {', '.join(map(repr, inputs))}", inputs)
+
+
+def ints(x: Ints | None) -> list[int]:
+    return [] if x is None else [int(n) for n in known(x).ravel()]
+
+
+def integer(x: Tensor | int) -> int:
+    return int(known(x).item())
+
+
+def check_length(*lengths: int) -> None:
+    if prod(lengths) > MAX_TABLE:
+        raise ModelError(f"it needs a table of {prod(lengths):,} elements, and the limit is {MAX_TABLE:,}")
+
+
+def check_steps(steps: int) -> None:
+    if steps > MAX_STEPS:
+        raise UnsupportedError(f"it takes more than {MAX_STEPS:,} steps, which is too many to unroll")
+
+
+def dtype_of(code: int) -> np.dtype:
+    if code not in onnx.helper.get_all_tensor_dtypes():
+        raise ModelError(f"{code} is not one of ONNX's element types")
+    return onnx.helper.tensor_dtype_to_np_dtype(code)
+
+
+def choose(attribute: str, value: object, options: Mapping[Any, Option]) -> Option:
+    if value not in options:
+        raise UnsupportedError(f"{attribute} is {value!r}, not one of {', '.join(map(repr, options))}")
+    return options[value]
+
+
+def along(x: Tensor, axis: int, rank: int) -> Tensor:
+    """A scalar or a vector, shaped to broadcast along one axis of a tensor of this rank."""
+    if x.size == 1:
+        return ir.reshape(x, ())
+    return ir.reshape(x, (x.size,) + (1,) * (rank - 1 - ir.normalize_axis(axis, rank)))
+
+
+def full(shape: Sequence[int], value: object, dtype: np.typing.DTypeLike) -> Tensor:
+    return ir.broadcast_to(ir.constant(value, dtype), shape)
+
+
+def in_float32(operator: Operator) -> Operator:
+    """Widen float16 operands, for an operator whose own constants (a count, an epsilon) float16 cannot hold."""
+
+    def convert(x: Any, source: type, target: type) -> Any:
+        return ir.cast(x, target) if isinstance(x, Tensor) and x.dtype == source else x
+
+    @wraps(operator)
+    def widened(*inputs: Tensor, **attributes: Any) -> Any:
+        result = operator(*(convert(x, np.float16, np.float32) for x in inputs), **attributes)
+        if inputs[0].dtype != np.float16:
+            return result
+        if isinstance(result, tuple):
+            return tuple(convert(y, np.float32, np.float16) for y in result)
+        return convert(result, np.float32, np.float16)
+
+    return widened

@@ -1,0 +1,102 @@
+"""Branches, loops and sequences, all of which constants must decide, so that none is left at run time."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+
+import numpy as np
+
+from gpuc import ir
+from gpuc.errors import ModelError, UnsupportedError
+from gpuc.frontend.onnx.operands import Value, check_steps, integer, ints
+from gpuc.ir import Tensor
+from gpuc.ops.movement import split, squeeze, stack, unstack
+
+Subgraph = Callable[..., list]
+"""Lowers the subgraph on these inputs."""
+
+
+def _decided(x: Tensor, what: str) -> int:
+    if not x.static:
+        raise UnsupportedError(f"its {what} depends on the data")
+    return integer(x)
+
+
+def branch(cond: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
+    return tuple(then_branch() if _decided(cond, "condition") else else_branch())
+
+
+def loop(m: Tensor | None = None, cond: Tensor | None = None, *state: Value, body: Subgraph) -> tuple[Value, ...]:
+    trips = None if m is None else _decided(m, "trip count")
+    going, carried, scanned = ir.constant(True) if cond is None else cond, list(state), []
+    for step in count() if trips is None else range(trips):
+        if cond is not None and not _decided(going, "condition"):
+            break
+        check_steps(step + 1)
+        going, *results = body(ir.constant(step, np.int64), going, *carried)
+        carried = results[: len(state)]
+        scanned.append(results[len(state) :])
+    return *carried, *(stack(parts, 0) for parts in zip(*scanned, strict=True))
+
+
+def scan(
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> tuple[Value, ...]:
+    def axis(axes: Sequence[int], n: int) -> int:
+        return axes[n] if axes else 0
+
+    def directed(parts: Sequence[Tensor], directions: Sequence[int], n: int) -> Sequence[Tensor]:
+        return parts[::-1] if directions and directions[n] else parts
+
+    states = len(inputs) - num_scan_inputs
+    carried, sequences, scanned = list(inputs[:states]), [], []
+    for n, x in enumerate(inputs[states:]):
+        check_steps(x.shape[axis(scan_input_axes, n)])
+        sequences.append(directed(unstack(x, axis(scan_input_axes, n)), scan_input_directions, n))
+    for elements in zip(*sequences, strict=True):
+        results = body(*carried, *elements)
+        carried = results[:states]
+        scanned.append(results[states:])
+    return *carried, *(
+        stack(directed(parts, scan_output_directions, n), axis(scan_output_axes, n))
+        for n, parts in enumerate(zip(*scanned, strict=True))
+    )
+
+
+def sequence_at(sequence: list[Tensor], position: Tensor) -> Tensor:
+    return sequence[_decided(position, "position")]
+
+
+def sequence_insert(sequence: list[Tensor], tensor: Tensor, position: Tensor | None = None) -> list[Tensor]:
+    at = len(sequence) if position is None else _decided(position, "position")
+    return [*sequence[:at], tensor, *sequence[at:]]
+
+
+def sequence_erase(sequence: list[Tensor], position: Tensor | None = None) -> list[Tensor]:
+    rest = list(sequence)
+    del rest[-1 if position is None else _decided(position, "position")]
+    return rest
+
+
+def concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
+    return stack(sequence, axis) if new_axis else ir.concat(sequence, axis)
+
+
+def split_to_sequence(x: Tensor, lengths: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
+    if lengths is not None and lengths.rank:
+        return split(x, ints(lengths), axis)
+    extent, length = x.shape[ir.normalize_axis(axis, x.rank)], 1 if lengths is None else integer(lengths)
+    check_steps(extent // length)
+    parts = split(x, [min(length, extent - start) for start in range(0, extent, length)], axis)
+    return [squeeze(part, axis) for part in parts] if lengths is None and not keepdims else parts
+
+
+def optional_get_element(x: Value) -> Value:
+    if x is None:
+        raise ModelError("its input is absent")
+    return x

@@ -1,0 +1,65 @@
+"""Operators whose indices may be known only at run time."""
+
+import numpy as np
+
+from gpuc import ir
+from gpuc.frontend.onnx.operands import along, check_length, choose, integer
+from gpuc.ir import Tensor
+from gpuc.ops import movement, scatter
+from gpuc.ops.movement import iota
+
+_REDUCTIONS = {"none": None, "add": "add", "mul": "mul", "min": "min", "max": "max"}
+
+
+def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return movement.gather(data, indices, axis)
+
+
+def gather_elements(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return movement.gather_elements(data, indices, axis)
+
+
+def scatter_elements(
+    data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+) -> Tensor:
+    return scatter.scatter_elements(data, indices, updates, axis, choose("reduction", reduction, _REDUCTIONS))
+
+
+def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    return scatter.scatter_nd(data, indices, updates, choose("reduction", reduction, _REDUCTIONS))
+
+
+def tensor_scatter(
+    past_cache: Tensor, update: Tensor, write_indices: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Tensor:
+    source = iota(past_cache.shape, axis)
+    if write_indices is not None:
+        source -= along(ir.cast(write_indices, np.int32), 0, past_cache.rank)
+    if choose("mode", mode, {"linear": False, "circular": True}):
+        source = ir.apply("mod", source, past_cache.shape[axis])
+    written = (source >= 0) & (source < update.shape[axis])
+    return ir.apply("where", written, _take(update, past_cache.shape, source, axis), past_cache)
+
+
+def reverse_sequence(x: Tensor, sequence_lens: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    time, length = iota(x.shape, time_axis), along(ir.cast(sequence_lens, np.int32), batch_axis, x.rank)
+    return _take(x, x.shape, ir.apply("where", time < length, length - 1 - time, time), time_axis)
+
+
+def _take(x: Tensor, shape: ir.Shape, source: Tensor, axis: int) -> Tensor:
+    axis = ir.normalize_axis(axis, x.rank)
+    return ir.view(x, shape, lambda *i: [*i[:axis], i[-1], *i[axis + 1 : -1]], lookups=[source])
+
+
+def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    classes = integer(depth)
+    check_length(classes)
+    chosen = movement.expand_dims(movement.wrap_negative(indices, classes), axis)
+    off, on = movement.split(values, [1, 1], 0)
+    return ir.apply("where", ir.apply("equal", chosen, along(iota([classes], 0), axis, chosen.rank)), on, off)
+
+
+def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    row, column = iota(x.shape, -2), iota(x.shape, -1)
+    diagonal = row if k is None else row + ir.reshape(ir.cast(k, np.int32), ())
+    return ir.apply("where", column >= diagonal if upper else column <= diagonal, x, 0)
