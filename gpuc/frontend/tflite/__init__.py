@@ -16,7 +16,7 @@ from gpuc.frontend.tflite.weights import PORT_TYPES
 
 __all__ = ["load_tflite", "supported_operators"]
 
-_DATA_DEPENDENT = ("WHERE", "UNIQUE", "SEGMENT_SUM")
+_DATA_DEPENDENT = ("WHERE", "UNIQUE")
 
 _log = logging.getLogger("gpuc")
 
@@ -27,24 +27,25 @@ def supported_operators() -> list[str]:
 
 def load_tflite(data: bytes, request: Request) -> tuple[ir.Graph, Origin]:
     model = read_model(data)
-    main = _choose_signature(model, request.signature)
+    index = _choose_signature(model, request.signature)
+    main = model.subgraphs[index]
     _check_supported(model, main)
     inputs, outputs = _by_name(main.inputs), _by_name(main.outputs)
 
     shapes = request.input_shapes({name: _declared(info, name in request.shapes) for name, info in inputs.items()})
     placeholders = [ir.placeholder(name, shapes[name], info.type) for name, info in inputs.items()]
     scope = Scope(model)
-    results = scope.call(main, placeholders)
+    results = scope.call(index, placeholders)
     graph = ir.Graph(_ports(inputs, placeholders), _ports(outputs, results), scope.variables.states())
     return graph, Origin("tflite", hashlib.sha256(data).hexdigest())
 
 
-def _choose_signature(model: Model, name: str | None) -> Subgraph:
+def _choose_signature(model: Model, name: str | None) -> int:
     choices = ", ".join(map(repr, model.signatures)) or "none"
     if name is None:
         if len(model.signatures) > 1:
             _log.info("Compiling the model's first graph. Choose among its signatures (%s) with --signature.", choices)
-        return model.subgraphs[0]
+        return 0
     if name not in model.signatures:
         raise ModelError(f"The model has no signature {name!r}. It has {choices}.")
     return model.signatures[name]

@@ -6,17 +6,20 @@ from typing import Any
 
 import numpy as np
 from flatbuffers import flexbuffers
+from tflite import ActivationFunctionType
 
 from gpuc import ir
 from gpuc.errors import GpucError, ModelError, UnsupportedError
-from gpuc.frontend.tflite.model import Model, Node, Subgraph, TensorInfo
+from gpuc.frontend.tflite.model import Model, Node, TensorInfo
 from gpuc.frontend.tflite.operators import OPERATORS
 from gpuc.frontend.tflite.operators.base import Operands, Operator
 from gpuc.frontend.tflite.operators.elementwise import activate
-from gpuc.frontend.tflite.values import Complex, Value, dtype_of, from_array, to_real, to_stored
+from gpuc.frontend.tflite.values import Complex, Value, dtype_of, from_array, known, to_real, to_stored, zero_of
 from gpuc.frontend.tflite.variables import Variables
 from gpuc.ir import Tensor
+from gpuc.ops.math import clip
 
+_ACTIVATION = "fused_activation_function"
 _DEEPEST_CALL = 32
 _MOST_NODES = 200_000
 """How many operators a model may come to once its calls are inlined and its loops unrolled."""
@@ -31,11 +34,12 @@ class Scope:
     _depth: int = 0
     _nodes: int = 0
 
-    def call(self, subgraph: Subgraph, arguments: Sequence[Value]) -> list[Value]:
+    def call(self, index: int, arguments: Sequence[Value]) -> list[Value]:
         """Inline a subgraph."""
         if self._depth == _DEEPEST_CALL:
             raise UnsupportedError(f"subgraphs call each other more than {_DEEPEST_CALL} deep")
         self._depth += 1
+        subgraph = self.model.subgraphs[index]
         values = dict(zip(subgraph.inputs, arguments, strict=True))
         for node in subgraph.nodes:
             self._nodes += 1
@@ -65,22 +69,34 @@ class Scope:
     def _lower(self, node: Node, operands: list[Any]) -> Sequence[Value]:
         operator = OPERATORS[node.operator]
         options = _options(node, operator) | {"node": node, "scope": self}
+        if operator.hybrid and node.outputs[0].type == "float32":
+            operands = list(map(_signed, operands))
         if operator.operands is Operands.STORED:
             return _invoke(operator, operands, options)
         if any(isinstance(x, Complex) for x in operands):
             return _move_complex(operator, operands, options)
 
-        activation = 0 if "fused_activation_function" in operator.keywords else options.get("fused_activation_function")
+        activation = 0 if _ACTIVATION in operator.keywords else options.get(_ACTIVATION, 0)
         if operator.operands is Operands.MOVED and not activation and (zero := _shared_zero(node)) is not None:
             results = _invoke(operator, operands, options | {"zero": zero})
             return [ir.cast(x, dtype_of(info)) for x, info in zip(results, node.outputs, strict=True)]
+        if operator.integer and node.outputs[0].quantization and activation != ActivationFunctionType.TANH:
+            steps = operator.integer(lambda whole: _invoke(operator, whole, options)[0], operands, node)
+            if steps is not None:
+                return [_saturate(steps, activation, node.outputs[0])]
 
-        if operator.operands is Operands.WEIGHTED and node.outputs[0].type == "float32":
-            operands = [_signed(x) for x in operands]
         operands = [info and to_real(x, info) for x, info in zip(operands, node.inputs, strict=True)]
         first, *others = _invoke(operator, operands, options)
-        results = [activate(first, activation or 0), *others]
-        return [to_stored(x, info) for x, info in zip(results, node.outputs, strict=True)]
+        return [
+            to_stored(x, info) for x, info in zip([activate(first, activation), *others], node.outputs, strict=True)
+        ]
+
+
+def _saturate(steps: Tensor, activation: int, info: TensorInfo) -> Tensor:
+    """Store whole steps, within the range that both the activation and the element type allow."""
+    widest = ir.constant([-np.inf, np.inf], np.float32)
+    low, high = known(to_stored(activate(widest, activation), info), "range")
+    return ir.cast(clip(steps + zero_of(info), low, high), dtype_of(info))
 
 
 def _options(node: Node, operator: Operator) -> dict[str, Any]:

@@ -57,7 +57,8 @@ class Subgraph:
 @dataclass(frozen=True)
 class Model:
     subgraphs: tuple[Subgraph, ...]
-    signatures: Mapping[str, Subgraph]
+    signatures: Mapping[str, int]
+    """The index of each signature's subgraph."""
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -77,7 +78,9 @@ def read_model(data: bytes) -> Model:
         buffers = [_read_buffer(data, root.Buffers(n)) for n in range(root.BuffersLength())]
         subgraphs = [_read_subgraph(data, root.Subgraphs(n), codes, buffers) for n in range(root.SubgraphsLength())]
         definitions = map(root.SignatureDefs, range(root.SignatureDefsLength()))
-        signatures = {_text(entry.SignatureKey()): subgraphs[entry.SubgraphIndex()] for entry in definitions}
+        signatures = {
+            _text(entry.SignatureKey()): range(len(subgraphs))[entry.SubgraphIndex()] for entry in definitions
+        }
     except GpucError:
         raise
     except Exception as error:

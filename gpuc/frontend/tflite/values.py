@@ -52,6 +52,20 @@ def to_stored(x: Tensor, info: TensorInfo) -> Tensor:
     return ir.cast(x, dtype_of(info))
 
 
+def centred(x: Tensor, info: TensorInfo, dtype: type = np.float32) -> Tensor:
+    """A stored tensor's steps from its zero point."""
+    zero_points = _affine(info.quantization, x.rank)[1] if info.quantization else np.zeros(())
+    return ir.cast(x, dtype) - zero_points if zero_points.any() else ir.cast(x, dtype)
+
+
+def scale_of(info: TensorInfo) -> np.ndarray:
+    return np.array(info.quantization.scales if info.quantization else 1, np.float32).squeeze()
+
+
+def zero_of(info: TensorInfo) -> int:
+    return info.quantization.zero_points[0] if info.quantization else 0
+
+
 def known(x: Tensor, what: str) -> np.ndarray:
     """The value of an operand that must be fixed when the model is compiled."""
     if (value := ir.value_of(x)) is None:

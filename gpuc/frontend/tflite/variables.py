@@ -8,7 +8,7 @@ import numpy as np
 from gpuc import ir
 from gpuc.errors import ModelError
 from gpuc.frontend.tflite.model import TensorInfo
-from gpuc.frontend.tflite.values import dtype_of
+from gpuc.frontend.tflite.values import dtype_of, zero_of
 from gpuc.ir import Tensor
 
 
@@ -29,9 +29,13 @@ class Variables:
 
     def read_tensor(self, info: TensorInfo) -> Tensor:
         if info not in self.current:
-            zero = info.quantization.zero_points[0] if info.quantization else 0
-            self.keep(info, ir.broadcast_to(ir.constant(zero, dtype_of(info)), info.shape))
+            self.keep(info, ir.broadcast_to(ir.constant(zero_of(info), dtype_of(info)), info.shape))
         return self.current[info]
+
+    def write_tensor(self, info: TensorInfo | None, x: Tensor) -> None:
+        if info is None or not info.variable:
+            raise ModelError("its state is not in a variable tensor")
+        self.current[info] = ir.reshape(x, info.shape)
 
     def states(self) -> tuple[ir.State, ...]:
         states = []

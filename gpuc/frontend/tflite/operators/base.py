@@ -7,14 +7,14 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
+from gpuc.frontend.tflite.integer import Kernel
+
 
 class Operands(Enum):
     """The form in which an operator's function takes quantized tensors and returns its results."""
 
     REAL = auto()
     """As the numbers that they mean."""
-    WEIGHTED = auto()
-    """As REAL, for an operator that can apply 8-bit weights to a float input."""
     MOVED = auto()
     """As stored where all scales agree, and else as REAL: the function only moves or compares elements."""
     STORED = auto()
@@ -26,22 +26,22 @@ class Operator:
     """`lower` takes the inputs in order, with None for one left out, and returns a tensor or a sequence of them.
 
     It gets the options that it names as keyword-only parameters, and may likewise ask for `node`, for `scope`, and for
-    `zero`, which is the element that means 0. The fused activation, unless it asks for that too, and the conversion to
-    each output's element type are done for it.
+    `zero`, which is the element that means 0. Unless its operands are STORED, the conversion to each output's element
+    type is done for it, as is the fused activation if it does not name that option.
     """
 
     lower: Callable[..., Any]
     operands: Operands = Operands.REAL
     struct: tuple[str, ...] = ()
     """For custom options that are a row of int32s rather than a FlexBuffer map, their names."""
+    integer: Kernel | None = None
+    """How to apply the function to whole numbers when its result is quantized."""
+    hybrid: bool = False
+    """Whether the first converters could give it 8-bit weights with a float input."""
 
     @cached_property
     def keywords(self) -> frozenset[str]:
         return frozenset(inspect.getfullargspec(self.lower).kwonlyargs)
-
-
-def weighted(lower: Callable[..., Any]) -> Operator:
-    return Operator(lower, Operands.WEIGHTED)
 
 
 def moved(lower: Callable[..., Any]) -> Operator:

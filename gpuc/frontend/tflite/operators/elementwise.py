@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import UnsupportedError
+from gpuc.frontend.tflite.integer import product, total
 from gpuc.frontend.tflite.model import Node
 from gpuc.frontend.tflite.operators.base import Operator, moved, stored
 from gpuc.frontend.tflite.values import Complex, dtype_of
@@ -74,7 +75,7 @@ def bucketize(x: Tensor, *, boundaries: tuple[float, ...]) -> Tensor:
 
 OPERATORS = {
     "ABS": Operator(_row("abs")),
-    "ADD": Operator(operator.add),
+    "ADD": Operator(operator.add, integer=total),
     "ADD_N": Operator(lambda *terms: reduce(operator.add, terms)),
     "ATAN2": Operator(_row("atan2")),
     "BITWISE_XOR": Operator(_row("xor")),
@@ -106,7 +107,7 @@ OPERATORS = {
     "LOGISTIC": Operator(_row("sigmoid")),
     "MAXIMUM": moved(_row("max")),
     "MINIMUM": moved(_row("min")),
-    "MUL": Operator(operator.mul),
+    "MUL": Operator(operator.mul, integer=product),
     "NEG": Operator(operator.neg),
     "NOT_EQUAL": moved(lambda a, b: ~ir.apply("equal", a, b)),
     "POW": Operator(_row("pow")),
@@ -132,6 +133,6 @@ OPERATORS = {
     "STABLEHLO_MINIMUM": moved(_row("min")),
     "STABLEHLO_MULTIPLY": Operator(operator.mul),
     "STABLEHLO_SHIFT_LEFT": Operator(_row("shift_left")),
-    "SUB": Operator(operator.sub),
+    "SUB": Operator(operator.sub, integer=total),
     "TANH": Operator(_row("tanh")),
 }

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from tflite import Padding
 
 from gpuc import ir
 from gpuc.errors import UnsupportedError
+from gpuc.frontend.tflite.integer import product
 from gpuc.frontend.tflite.model import Node
-from gpuc.frontend.tflite.operators.base import Operator, moved, weighted
+from gpuc.frontend.tflite.operators.base import Operator, moved
 from gpuc.frontend.tflite.values import integers
 from gpuc.ir import Tensor
 from gpuc.ops import math, windows
@@ -57,16 +59,16 @@ def transpose_conv(shape: Tensor, weights: Tensor, x: Tensor, bias: Tensor | Non
     return add_bias(windows.convolve_transposed(x, weights, window), bias)
 
 
-def pool_window(x: Tensor, options: Mapping[str, int]) -> list[Slide]:
+def _pool_window(x: Tensor, options: Mapping[str, int]) -> list[Slide]:
     return window_over(x.shape, (options["filter_height"], options["filter_width"]), options)
 
 
 def max_pool_2d(x: Tensor, *, node: Node) -> Tensor:
-    return windows.pool("max", x, pool_window(x, node.options))
+    return windows.pool("max", x, _pool_window(x, node.options))
 
 
 def average_pool_2d(x: Tensor, *, node: Node) -> Tensor:
-    return windows.average_pool(x, pool_window(x, node.options))
+    return windows.average_pool(x, _pool_window(x, node.options))
 
 
 def l2_pool_2d(x: Tensor, *, node: Node) -> Tensor:
@@ -132,12 +134,12 @@ def _step(extent: int, resized: int, align_corners: bool) -> float:
 
 OPERATORS = {
     "AVERAGE_POOL_2D": Operator(average_pool_2d),
-    "BATCH_MATMUL": Operator(batch_matmul),
-    "CONV_2D": weighted(conv_2d),
+    "BATCH_MATMUL": Operator(batch_matmul, integer=product),
+    "CONV_2D": Operator(conv_2d, integer=product, hybrid=True),
     "CONV_3D": Operator(convolve),
     "CONV_3D_TRANSPOSE": Operator(transpose_conv),
-    "DEPTHWISE_CONV_2D": Operator(depthwise_conv_2d),
-    "FULLY_CONNECTED": weighted(fully_connected),
+    "DEPTHWISE_CONV_2D": Operator(depthwise_conv_2d, integer=product),
+    "FULLY_CONNECTED": Operator(fully_connected, integer=product, hybrid=True),
     "L2_NORMALIZATION": Operator(l2_normalization),
     "L2_POOL_2D": Operator(l2_pool_2d),
     "LOCAL_RESPONSE_NORMALIZATION": Operator(local_response_normalization),
@@ -146,5 +148,5 @@ OPERATORS = {
     "RESIZE_BILINEAR": Operator(resize_bilinear),
     "RESIZE_NEAREST_NEIGHBOR": moved(resize_nearest_neighbor),
     "SOFTMAX": Operator(softmax),
-    "TRANSPOSE_CONV": Operator(transpose_conv),
+    "TRANSPOSE_CONV": Operator(transpose_conv, integer=partial(product, first=1)),
 }

@@ -1,0 +1,45 @@
+"""Quantized products and sums, rounded exactly as XNNPACK, which is LiteRT's default on a CPU, rounds them.
+
+One element that rounds the other way spreads through a quantized network until every later tensor differs. So these
+keep to whole numbers, which float32 adds without error up to 2**24, in whatever order a device takes them.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gpuc import ir
+from gpuc.frontend.tflite.model import Node
+from gpuc.frontend.tflite.values import centred, scale_of
+from gpuc.ir import Tensor
+
+Function = Callable[[Sequence[Tensor | None]], Tensor]
+Kernel = Callable[[Function, Sequence[Tensor], Node], Tensor | None]
+"""From an operator's function and its stored operands to its result in whole steps, or None if the types do not suit."""
+
+
+def product(function: Function, operands: Sequence[Tensor], node: Node, first: int = 0) -> Tensor | None:
+    """For a function that multiplies operand `first` by the next, and perhaps adds a bias in the product's scale.
+
+    Where one of the two has a scale for each channel, those are the channels of the result's last axis.
+    """
+    a, b = node.inputs[first : first + 2]
+    if not (a and a.quantization and b and b.quantization):
+        return None
+    pairs = list(zip(operands, node.inputs, strict=True))
+    whole = [*operands[:first], *(info and centred(x, info) for x, info in pairs[first:])]
+    return ir.apply("round", function(whole) * (scale_of(a) * scale_of(b) / scale_of(node.outputs[0])))
+
+
+def total(function: Function, operands: Sequence[Tensor], node: Node) -> Tensor | None:
+    """For a function that adds or subtracts. The larger ratio of scales gets 21 bits, and halves round up."""
+    infos = [info for info in node.inputs if info and info.quantization and info.type in ("int8", "uint8")]
+    if len(infos) != 2:
+        return None
+    ratios = [(scale_of(info) / scale_of(node.outputs[0])).item() for info in infos]
+    shift = 21 - math.frexp(max(ratios))[1]
+    if not 0 < shift <= 30:
+        return None
+    terms = [centred(x, i, np.int32) * round(r * 2**shift) for x, i, r in zip(operands, infos, ratios, strict=True)]
+    return ir.apply("shift_right", function(terms) + (1 << shift - 1), shift)

@@ -1,0 +1,67 @@
+"""The recurrent layers that have no gates. Their state is in a variable tensor, which lasts from run to run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpuc import ir
+from gpuc.frontend.tflite.model import Node
+from gpuc.frontend.tflite.operators.base import Operator
+from gpuc.frontend.tflite.operators.elementwise import activate
+from gpuc.frontend.tflite.operators.layers import add_bias, dense
+from gpuc.frontend.tflite.operators.movement import unpack
+from gpuc.frontend.tflite.values import to_real, to_stored
+from gpuc.ir import Tensor
+from gpuc.ops.movement import expand_dims, slice_axes, stack
+
+if TYPE_CHECKING:
+    from gpuc.frontend.tflite.lowering import Scope
+
+
+def rnn(
+    x: Tensor,
+    weights: Tensor,
+    recurrent: Tensor,
+    bias: Tensor,
+    hidden: Tensor,
+    *,
+    node: Node,
+    scope: Scope,
+    fused_activation_function: int,
+    time_major: bool = True,
+) -> Tensor:
+    """A sequence, or with a matrix for input one step."""
+    axis, outputs = 0 if time_major else 1, []
+    for driven in unpack(dense(ir.with_rank(x, 3), weights, bias), axis=axis):
+        hidden = activate(driven + dense(hidden, recurrent), fused_activation_function)
+        outputs.append(hidden)
+    scope.variables.write_tensor(node.inputs[4], hidden)
+    return stack(outputs, axis) if x.rank == 3 else hidden
+
+
+def svdf(
+    x: Tensor,
+    features: Tensor,
+    taps: Tensor,
+    bias: Tensor | None,
+    memory: Tensor,
+    *,
+    node: Node,
+    scope: Scope,
+    rank: int,
+) -> Tensor:
+    """Each unit sums `rank` filters, and each filter weighs the recent values of one feature."""
+    older = slice_axes(ir.reshape(memory, (x.shape[0], *taps.shape)), {2: slice(1, None)})
+    info = node.inputs[4]
+    assert info
+    stored = to_stored(ir.concat([older, expand_dims(dense(x, features), 2)], 2), info)
+    scope.variables.write_tensor(info, stored)
+    weighed = ir.reshape(to_real(stored, info) * taps, (x.shape[0], -1, rank * taps.shape[1]))
+    return add_bias(ir.reduce("add", weighed, [2]), bias)
+
+
+OPERATORS = {
+    "RNN": Operator(rnn, hybrid=True),
+    "SVDF": Operator(svdf, hybrid=True),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": Operator(rnn, hybrid=True),
+}
