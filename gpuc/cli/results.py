@@ -1,5 +1,6 @@
 """What `gpuc run` does with the outputs."""
 
+import io
 import math
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -20,10 +21,13 @@ Classes = dict[Tensor, list[str]]
 
 def save_outputs(outputs: Mapping[str, np.ndarray], path: Path) -> None:
     # Not np.savez, which would take an output named `file` or `allow_pickle` for its own argument.
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+    content = io.BytesIO()  # zipfile trusts a file's position, and that of /dev/null never moves.
+    with zipfile.ZipFile(content, "w") as archive:
         for name, array in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
+    with atomic_write(path) as file:
+        file.write(content.getbuffer())
 
 
 def print_summary(outputs: Mapping[str, np.ndarray]) -> None:

@@ -37,7 +37,7 @@ class Device:
     software: bool
     limits: Limits
     cores: int | None
-    """How many workgroups make progress at once at the least: multiprocessors or CPUs. None if the driver won't say."""
+    """The GPU's multiprocessors, or a software renderer's CPUs. None if the driver does not say."""
 
 
 def query_device(context: Context) -> Device:
