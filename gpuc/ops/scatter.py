@@ -75,7 +75,7 @@ def _sources(places: np.ndarray, extent: int) -> np.ndarray:
     """`[outer, turn, place, inner]`: the updates that go to each place in turn, and then -1."""
     order = np.argsort(places, axis=1, kind="stable")
     places = np.take_along_axis(places, order, axis=1)
-    outer, position, inner = np.indices(places.shape)
+    outer, position, inner = np.broadcast_arrays(*np.indices(places.shape, sparse=True))
     starts = np.where(np.diff(places, axis=1, prepend=-2) != 0, position, 0)
     turn, used = position - np.maximum.accumulate(starts, axis=1), places >= 0
     table = np.full((places.shape[0], turn[used].max(initial=0) + 1, extent, places.shape[2]), -1, np.int32)

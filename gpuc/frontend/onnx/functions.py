@@ -24,6 +24,8 @@ def standard_body(
     for name, attribute in attributes.items():
         resolved.attribute.append(attribute)
         resolved.attribute[-1].name = name
+        if name in ("softmax_precision", "stash_type"):
+            resolved.attribute[-1].i = onnx.TensorProto.FLOAT  # All arithmetic on the GPU is float32.
     # ONNX's C++ builds the body, and trusts the node to be well formed.
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
@@ -38,7 +40,7 @@ def standard_body(
     if not body:
         raise ModelError("its inputs and attributes are not ones that ONNX defines it for")
     defaults = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
-    return onnx.FunctionProto.FromString(body), defaults | dict(attributes)
+    return onnx.FunctionProto.FromString(body), defaults | {a.name: a for a in resolved.attribute}
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:

@@ -4,17 +4,16 @@ import hashlib
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from gpuc import ir
 from gpuc.artifact.records import Origin
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.onnx.importer import Importer, Scope, explaining, opset_versions
 from gpuc.frontend.onnx.operands import dtype_of
+from gpuc.frontend.onnx.registry import NEWEST_OPSET
 from gpuc.frontend.onnx.weights import Weights
 from gpuc.frontend.request import Declared, Request
-
-OLDEST_OPSET = 7
 
 
 def load_onnx(data: bytes, request: Request, folder: Path | None = None) -> tuple[ir.Graph, Origin]:
@@ -43,10 +42,10 @@ def _lower(model: onnx.ModelProto, request: Request, weights: Weights) -> ir.Gra
     source, opsets = model.graph, opset_versions(model)
     if not opsets:
         raise ModelError("The ONNX model names no opset, so it is cut short or damaged. Download or export it again.")
-    if not OLDEST_OPSET <= opsets.get("", OLDEST_OPSET) <= onnx.defs.onnx_opset_version():
+    if opsets.get("", 0) > NEWEST_OPSET:
         raise UnsupportedError(
-            f"The model uses opset {opsets['']}, and gpuc reads {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}. "
-            "Export it for one of those, or convert it with onnx.version_converter."
+            f"The model uses opset {opsets['']}, and gpuc with this onnx package reads up to {NEWEST_OPSET}. "
+            "Export it for an older opset, or upgrade both."
         )
     # Old exporters list every initializer as an input too.
     stored = {t.name for t in source.initializer} | {t.values.name for t in source.sparse_initializer}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
+from onnx import defs
 
 from gpuc import ir
 from gpuc.errors import UnsupportedError
@@ -29,6 +30,9 @@ from gpuc.frontend.onnx.operators.pointwise import row, variadic
 from gpuc.frontend.onnx.operators.quantized import either_layout, qlinear
 from gpuc.frontend.onnx.operators.reductions import combining, reduction, softmax_versions
 from gpuc.ops import math, movement
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = min(29, defs.onnx_opset_version())
 
 # An operator whose meaning changed maps each opset where it did to a function.
 OPERATORS: dict[str, Operator | Mapping[int, Operator]] = {
@@ -281,7 +285,16 @@ REFUSED = {
 
 
 def find(name: str, opset: int) -> Operator:
+    """A model older than the oldest opset may still use the operators that had not changed by then."""
     entry = OPERATORS[name]
+    if (
+        opset < OLDEST_OPSET
+        and defs.has(name, OLDEST_OPSET)
+        and defs.get_schema(name, OLDEST_OPSET).since_version > opset
+    ):
+        raise UnsupportedError(
+            f"its form in opset {opset} is too old, so convert the model with onnx.version_converter"
+        )
     if not isinstance(entry, Mapping):
         return entry
     if opset < min(entry):

@@ -1,14 +1,14 @@
 """Operators whose indices may be known only at run time."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpuc import ir
-from gpuc.frontend.onnx.operands import along, check_length, choose, integer
+from gpuc.frontend.onnx.operands import along, check_length, choose, full, integer
 from gpuc.ir import Tensor
 from gpuc.ops import movement, scatter
 from gpuc.ops.movement import iota
-
-_REDUCTIONS = {"none": None, "add": "add", "mul": "mul", "min": "min", "max": "max"}
 
 
 def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
@@ -22,11 +22,22 @@ def gather_elements(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 def scatter_elements(
     data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    return scatter.scatter_elements(data, indices, updates, axis, choose("reduction", reduction, _REDUCTIONS))
+    return _reduced(lambda x, u, how: scatter.scatter_elements(x, indices, u, axis, how), data, updates, reduction)
 
 
 def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    return scatter.scatter_nd(data, indices, updates, choose("reduction", reduction, _REDUCTIONS))
+    return _reduced(lambda x, u, how: scatter.scatter_nd(x, indices, u, how), data, updates, reduction)
+
+
+def _reduced(place: Callable[..., Tensor], data: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    functions = {"none": None, "add": "add", "mul": "mul", "min": "min", "max": "max", "mean": "add"}
+    if reduction != "mean":
+        return place(data, updates, choose("reduction", reduction, functions))
+    real = data.dtype.kind == "f"
+    wide = np.float32 if real else np.int64
+    total = place(ir.cast(data, wide), ir.cast(updates, wide), "add")
+    count = place(full(data.shape, 1, wide), full(updates.shape, 1, wide), "add")
+    return ir.cast(ir.apply("div" if real else "floor_div", total, count), data.dtype)
 
 
 def tensor_scatter(

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import UnsupportedError
-from gpuc.frontend.onnx.operands import Operator, choose, dtype_of, full, in_float32
+from gpuc.frontend.onnx.operands import Operator, choose, dtype_of, full, in_float32, known
 from gpuc.ir import Operand, Tensor
 from gpuc.ops import math
 
@@ -28,12 +28,9 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 
 def power(x: Tensor, y: Tensor) -> Tensor:
-    exponent = ir.value_of(y) if y.size == 1 and y.rank <= x.rank else None
-    if exponent is not None and exponent.item() in (1, 2, 3):
-        return variadic("mul")(*[x] * int(exponent.item()))
-    if exponent is not None and exponent.item() == 0.5 and x.dtype.kind == "f":
-        return ir.apply("sqrt", x)
-    common = np.dtype(np.float32) if y.dtype.kind == "f" and x.dtype not in (y.dtype, np.float64) else x.dtype
+    """The exponent may be of another type. The result has the base's."""
+    whole = y.dtype.kind != "f" or (y.static and not (known(y) % 1).any())
+    common = x.dtype if whole or x.dtype in (y.dtype, np.float64) else np.dtype(np.float32)
     return ir.cast(ir.apply("pow", ir.cast(x, common), ir.cast(y, common)), x.dtype)
 
 

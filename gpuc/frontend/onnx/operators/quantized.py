@@ -151,9 +151,9 @@ def qlinear(operator: Operator, operands: int = 1) -> Operator:
     """The form whose inputs are each operand with its scale and zero point, and then the result's two."""
 
     def quantized(*inputs: Any, **attributes: Any) -> Tensor:
-        scale, zero = (*inputs, None)[3 * operands : 3 * operands + 2]
+        scale, *zero = inputs[3 * operands :]
         y = operator(*(_real(*inputs[3 * n : 3 * n + 3]) for n in range(operands)), **attributes)
-        return _stepped(y, scale, zero, inputs[0])
+        return _stepped(y, scale, zero[0] if zero else None, inputs[0])
 
     return quantized
 

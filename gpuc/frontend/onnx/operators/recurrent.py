@@ -15,14 +15,23 @@ Activation = Callable[[Tensor], Tensor]
 Step = Callable[..., Sequence[Tensor]]
 """From one step's projected input and the states before it, the states after it. The first is the output."""
 
+
+def _affine(x: Tensor, alpha: float = 1, beta: float = 0) -> Tensor:
+    return x * alpha + beta
+
+
+def _scaled_tanh(x: Tensor, alpha: float = 1, beta: float = 1) -> Tensor:
+    return ir.apply("tanh", x * beta) * alpha
+
+
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Sequence[str]]] = {
     "relu": (math.relu, []),
     "tanh": (pointwise.row("tanh"), []),
     "sigmoid": (pointwise.row("sigmoid"), []),
-    "affine": (lambda x, alpha=1, beta=0: x * alpha + beta, ["alpha", "beta"]),
+    "affine": (_affine, ["alpha", "beta"]),
     "leakyrelu": (pointwise.leaky_relu, ["alpha"]),
     "thresholdedrelu": (pointwise.thresholded_relu, ["alpha"]),
-    "scaledtanh": (lambda x, alpha=1, beta=1: ir.apply("tanh", x * beta) * alpha, ["alpha", "beta"]),
+    "scaledtanh": (_scaled_tanh, ["alpha", "beta"]),
     "hardsigmoid": (pointwise.hard_sigmoid, ["alpha", "beta"]),
     "elu": (math.elu, ["alpha"]),
     "softsign": (pointwise.softsign, []),

@@ -74,7 +74,7 @@ def resize(
     transform, cropping = coordinate_transformation_mode, coordinate_transformation_mode == "tf_crop_and_resize"
     axes = [ir.normalize_axis(axis, x.rank) for axis in axes or range(x.rank)]
     lengths = _lengths([x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
-    regions = known(roi).reshape(2, -1).T if cropping and roi is not None else [()] * len(axes)
+    regions = known(roi).reshape(2, -1).T.tolist() if cropping and roi is not None else [()] * len(axes)
     resized = {axis: _Axis(*n, *region) for axis, n, region in zip(axes, lengths, regions, strict=True)}
 
     def taps(axis: _Axis) -> Taps:

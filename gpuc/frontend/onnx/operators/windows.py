@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuc import ir
-from gpuc.errors import ModelError
+from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.onnx.operands import check_length, choose, full, in_float32, ints
 from gpuc.frontend.onnx.operators.reductions import mean
 from gpuc.ir import Tensor
@@ -32,10 +32,11 @@ def slides(
 ) -> list[Slide]:
     """The window that these attributes describe, on an input with these spatial lengths."""
     rank = len(space)
-    columns = kernel_shape, strides or [1] * rank, dilations or [1] * rank, *np.array_split(pads or [0] * 2 * rank, 2)
+    ones, pads = [1] * rank, pads or [0] * 2 * rank
+    columns = kernel_shape, strides or ones, dilations or ones, pads[:rank], pads[rank:]
     if any(len(column) != rank for column in columns):
         raise ModelError(f"its window does not have the input's {rank} spatial axes")
-    window = [Slide(*map(int, row)) for row in zip(*columns, strict=True)]
+    window = [Slide(*row) for row in zip(*columns, strict=True)]
     if (extra_before := choose("auto_pad", auto_pad, _EXTRA_BEFORE)) is not None:
         return [slide.same(extent, extra_before) for slide, extent in zip(window, space, strict=True)]
     return [_rounded_up(slide, extent) if ceil_mode else slide for slide, extent in zip(window, space, strict=True)]
@@ -115,8 +116,12 @@ def max_pool(x: Tensor, *, storage_order: int = 0, **attributes: Any) -> tuple[T
 
 @in_float32
 def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any) -> Tensor:
-    counted = [(s.before, s.after) for s in slides(x.shape[2:], **attributes)] if count_include_pad else None
-    window = slides(x.shape[2:], ceil_mode=ceil_mode, **attributes)
+    """What `ceil_mode` adds beyond the padding is never counted, as in PyTorch and ONNX Runtime."""
+    padded, window = (slides(x.shape[2:], ceil_mode=mode, **attributes) for mode in (0, ceil_mode))
+    # ONNX's reference does count it. PyTorch has no dilated average pool to say which of the two a model means.
+    if count_include_pad and any(s.dilation > 1 and s.after > p.after for s, p in zip(window, padded, strict=True)):
+        raise UnsupportedError("runtimes disagree on count_include_pad with both ceil_mode and dilations")
+    counted = [(s.before, s.after) for s in padded] if count_include_pad else None
     return channels_first(windows.average_pool(channels_last(x), window, counted))
 
 
