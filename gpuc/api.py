@@ -8,8 +8,10 @@ from pathlib import Path
 from gpuc import __version__
 from gpuc.artifact import CompiledModel, CompiledModelOptions
 from gpuc.compiler import compile_graph
+from gpuc.compiler.batching import check_samples_are_independent
 from gpuc.errors import GpucError, ModelError
 from gpuc.frontend import Request, load_graph
+from gpuc.ir import Graph
 from gpuc.kernels.target import Target, target_for_device
 
 
@@ -37,7 +39,10 @@ def compile(
     chosen = _find_target(target, device)
     data, folder = _read(source)
     request = Request(shapes or {}, dims or {}, signature)
-    graph, origin = load_graph(data, request, folder)
+    graph, origin = load_graph(data, replace(request, batch=1, rebatch=True) if dynamic_batch else request, folder)
+    if dynamic_batch:
+        check_samples_are_independent(graph, _load_pair(data, request, folder, graph))
+        chosen = chosen.for_batches()
     options = CompiledModelOptions(
         dynamic_batch,
         precision,
@@ -47,6 +52,22 @@ def compile(
         signature or "",
     )
     return CompiledModel(compile_graph(graph, chosen, options, replace(origin, compiler=__version__)))
+
+
+def _load_pair(data: bytes, request: Request, folder: Path | None, single: Graph) -> Graph | None:
+    """The model for a batch of two, or None if the file fixes the batch size and is wired for just one sample."""
+    pair, _ = load_graph(data, replace(request, batch=2), folder)
+    fixed = [port.name for port in pair.inputs if port.tensor.shape[:1] != (2,)]
+    if not fixed:
+        return pair
+    if len(fixed) < len(pair.inputs):
+        raise ModelError(f"Input {fixed[0]!r} has no batch axis, which --dynamic-batch needs of every input.")
+    try:
+        pair, _ = load_graph(data, replace(request, batch=2, rebatch=True), folder)
+    except ModelError:
+        return None
+    sizes = [(one.tensor, two.tensor) for one, two in zip(single.outputs, pair.outputs, strict=True)]
+    return None if any(two.shape[:1] == (1,) and two.size == 2 * one.size for one, two in sizes) else pair
 
 
 def _find_target(name: str, device: str | None) -> Target:

@@ -1,11 +1,10 @@
 """The second step of fusion: links stages into chains, one for each dispatch, wherever the cost model sees a gain."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from gpuc.ir import Tensor
 from gpuc.kernels.cost import choose_schedule
 from gpuc.kernels.kernel import Chain, Kernel, Reach, Stage, rows_of
-from gpuc.kernels.storage import arena_bytes
 from gpuc.kernels.target import Target
 
 _LONGEST = 16
@@ -13,7 +12,7 @@ _LONGEST = 16
 _LOOK_BACK = 4
 
 
-def form_kernels(stages: Sequence[Stage], target: Target) -> list[Kernel]:
+def form_kernels(stages: Sequence[Stage], target: Target, apart: Container[Tensor] = ()) -> list[Kernel]:
     """Each stage joins the chain that made its latest operand, or a later one beside which it can run, or none."""
     chains: list[Chain] = []
     owners: dict[Tensor, int] = {}
@@ -24,7 +23,7 @@ def form_kernels(stages: Sequence[Stage], target: Target) -> list[Kernel]:
         for n in dict.fromkeys([latest, *range(max(latest, len(chains) - _LOOK_BACK), len(chains))] if chains else []):
             reaches = [reach for x, reach in stage.reads.items() if owners.get(x) == n]
             longer = Chain((*chains[n].stages, stage))
-            if _can_link(longer, reaches, target):
+            if _can_link(longer, reaches, apart):
                 added = choose_schedule(longer, target)[1] - choose_schedule(chains[n], target)[1]
                 if added < least:
                     best, best_chain, least = n, longer, added
@@ -33,13 +32,8 @@ def form_kernels(stages: Sequence[Stage], target: Target) -> list[Kernel]:
     return [Kernel(chain, choose_schedule(chain, target)[0]) for chain in chains]
 
 
-def _can_link(chain: Chain, reaches: Sequence[Reach], target: Target) -> bool:
-    if len(chain.stages) > _LONGEST or rows_of(chain.stages[-1].root) != chain.rows:
+def _can_link(chain: Chain, reaches: Sequence[Reach], apart: Container[Tensor]) -> bool:
+    first, *_, last = chain.stages
+    if len(chain.stages) > _LONGEST or rows_of(last.root) != chain.rows or first.root in apart or last.root in apart:
         return False
-    if chain.rows > 1 and Reach.ANY in reaches:
-        return False
-    # Tensors that are large for a storage block may each need one, and a dispatch saved means little beside them.
-    large = target.limits.storage_block_bytes // 4
-    return all(
-        arena_bytes(x) < large for stage in chain.stages for x in (stage.root, *stage.reads, *stage.root.inputs[1:])
-    )
+    return chain.rows == 1 or Reach.ANY not in reaches

@@ -1,28 +1,53 @@
 """From a graph to an artifact's bytes: passes, fusion, placement, shaders, and the records that describe them."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gpuc import artifact
+from gpuc import artifact, ir
 from gpuc.artifact import CompiledModelOptions, Limits, Origin, Range, SerializedCompiledModelBuilder, Space
 from gpuc.compiler.chains import form_kernels
 from gpuc.compiler.memory import lay_out, plan_arena
-from gpuc.compiler.stages import form_stages
+from gpuc.compiler.stages import form_stages, fused_in
 from gpuc.errors import UnsupportedError
 from gpuc.ir import Graph, Tensor
 from gpuc.kernels.allocation import Hazards
-from gpuc.kernels.bindings import Placement, bind
+from gpuc.kernels.bindings import Dispatch, Placement, bind
 from gpuc.kernels.generator import generate
 from gpuc.kernels.kernel import Kernel
 from gpuc.kernels.storage import input_type, pack_constant, word_type
 from gpuc.kernels.target import Target
 from gpuc.passes import passes_for
 
+_Dispatches = Sequence[tuple[Kernel, Dispatch]]
+
+
+class _TooManyBlocks(UnsupportedError):
+    """Only placement shows this, and less fusion is usually the cure."""
+
+    def __init__(self, kernels: Sequence[Kernel], limits: Limits) -> None:
+        super().__init__(
+            f"{', '.join(map(repr, kernels[0].chain.origin)) or 'The model'} needs more at once than "
+            f"{limits.storage_blocks} storage blocks of {limits.storage_block_bytes:,} bytes hold. "
+            "Use smaller inputs, or a --target with larger limits."
+        )
+        self.kernels = kernels
+
 
 def compile_graph(graph: Graph, target: Target, options: CompiledModelOptions, origin: Origin) -> bytes:
     for run_pass in passes_for(target.limits):
         graph = run_pass(graph)
-    return assemble(graph, form_kernels(form_stages(graph.results), target), target.limits, options, origin)
+    apart: set[Tensor] = set()
+    while True:
+        kernels = form_kernels(form_stages(graph.results, apart), target, apart)
+        try:
+            return assemble(graph, kernels, target.limits, options, origin)
+        except _TooManyBlocks as error:
+            fused = {x for kernel in error.kernels for stage in kernel.chain.stages for x in fused_in(stage)}
+            # A result's copy is made anew each time, and is no sign of progress.
+            if fused.intersection(ir.ancestors(graph.results)) <= apart:
+                raise
+            apart |= fused
 
 
 def assemble(
@@ -45,37 +70,49 @@ def assemble(
         raise UnsupportedError("One sample's tensors exceed a storage block. Compile without --dynamic-batch.")
     placement = Placement(ranges, sizes | {Space.CONSTANTS: builder.constants_size}, options.dynamic_batch)
 
-    programs: list[artifact.Program] = []
-    lifetimes: dict[Tensor, tuple[int, int]] = {}
-    hazards = Hazards()
-    for kernel, body in zip(kernels, bodies, strict=True):
-        stages, first = kernel.chain.stages, len(programs)
-        source_ops = tuple(dict.fromkeys(name for stage in stages for name in stage.origin))
-        try:
-            dispatches = list(bind(body, range(kernel.groups), placement, limits))
-        except UnsupportedError as error:
-            raise UnsupportedError(f"Cannot compile {', '.join(map(repr, source_ops))}: {error}.") from None
-        for dispatch in dispatches:
-            barrier = hazards.need_barrier(dispatch.reads, dispatch.writes)
-            flops = sum(stage.flops for stage in stages) * dispatch.groups // kernel.groups
-            info = artifact.ProgramInfo(dispatch.reads, dispatch.writes, barrier or not programs, source_ops, flops)
-            grid = (kernel.schedule.threads, 1, 1), (dispatch.groups, 1, 1)
-            shader = builder.add_shader(dispatch.source)
-            programs.append(artifact.Program(dispatch.parameters, dispatch.objects, *grid, shader, info))
-            builder.add_program(dispatch.parameters, dispatch.objects, *grid, shader, info)
-        for x in (x for stage in stages for x in (*stage.members, *stage.reads) if x in arena):
-            lifetimes[x] = lifetimes.get(x, (first,))[0], len(programs) - 1
+    bound = {k: bind(body, range(k.groups), placement, limits) for k, body in zip(kernels, bodies, strict=True)}
+    if unbound := [kernel for kernel in kernels if not bound[kernel]]:
+        raise _TooManyBlocks(unbound, limits)
+    dispatches = [(kernel, dispatch) for kernel in kernels for dispatch in bound[kernel] or ()]
+    _add_programs(builder, dispatches)
 
     manifest = replace(
         _describe_ports(graph, inputs, outputs),
         arena_size=arena_size,
         inputs_size=inputs_size,
         outputs_size=outputs_size,
-        allocations=tuple(artifact.Allocation(arena[x].offset, arena[x].size, *ends) for x, ends in lifetimes.items()),
-        requires=_requirements(programs, max((body.shared_quads for body in bodies), default=0) * 16),
+        allocations=_allocations(dispatches, arena),
+        requires=_requirements(dispatches, max((body.shared_quads for body in bodies), default=0) * 16),
         origin=origin,
     )
     return builder.finalize(options, manifest)
+
+
+def _add_programs(builder: SerializedCompiledModelBuilder, dispatches: _Dispatches) -> None:
+    hazards = Hazards()
+    users = Counter((dispatch.source, kernel.schedule.threads) for kernel, dispatch in dispatches)
+    for n, (kernel, dispatch) in enumerate(dispatches):
+        if users[dispatch.source, kernel.schedule.threads] == 1:
+            dispatch = dispatch.specialised()
+        barrier = hazards.need_barrier(dispatch.reads, dispatch.writes) or n == 0
+        flops = sum(stage.flops for stage in kernel.chain.stages) * dispatch.groups // kernel.groups
+        builder.add_program(
+            dispatch.parameters,
+            dispatch.objects,
+            (kernel.schedule.threads, 1, 1),
+            (dispatch.groups, 1, 1),
+            builder.add_shader(dispatch.source),
+            artifact.ProgramInfo(dispatch.reads, dispatch.writes, barrier, kernel.chain.origin, flops),
+        )
+
+
+def _allocations(dispatches: _Dispatches, arena: Mapping[Tensor, Range]) -> tuple[artifact.Allocation, ...]:
+    programs = defaultdict(list)
+    for n, (kernel, _) in enumerate(dispatches):
+        for stage in kernel.chain.stages:
+            for x in (*stage.members, *stage.reads):
+                programs[x].append(n)
+    return tuple(artifact.Allocation(at.offset, at.size, programs[x][0], programs[x][-1]) for x, at in arena.items())
 
 
 def _describe_ports(graph: Graph, inputs: Sequence[Range], outputs: Sequence[Range]) -> artifact.Manifest:
@@ -111,13 +148,14 @@ def _describe_ports(graph: Graph, inputs: Sequence[Range], outputs: Sequence[Ran
     )
 
 
-def _requirements(programs: Sequence[artifact.Program], shared_bytes: int) -> Limits:
-    threads = max((program.workgroup_size[0] for program in programs), default=1)
+def _requirements(dispatches: _Dispatches, shared_bytes: int) -> Limits:
+    threads = max((kernel.schedule.threads for kernel, _ in dispatches), default=1)
+    blocks = [block for _, dispatch in dispatches for block in dispatch.objects]
     return Limits(
         workgroup_invocations=threads,
         workgroup_size=(threads, 1, 1),
-        workgroup_count=(max((program.num_workgroups[0] for program in programs), default=1), 1, 1),
+        workgroup_count=(max((dispatch.groups for _, dispatch in dispatches), default=1), 1, 1),
         shared_bytes=shared_bytes,
-        storage_blocks=max((block.binding + 1 for program in programs for block in program.objects), default=0),
-        storage_block_bytes=max((block.range.size for program in programs for block in program.objects), default=0),
+        storage_blocks=max((block.binding + 1 for block in blocks), default=0),
+        storage_block_bytes=max((block.range.size for block in blocks), default=0),
     )

@@ -5,7 +5,7 @@ only the same element from there. Anything else is evaluated in place by its use
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpuc import ir
@@ -16,7 +16,6 @@ from gpuc.kernels.kernel import Effort, Export, Reach, Stage, columns_of
 _DEEPEST = 24
 """How many operators may be evaluated in place, one inside the other."""
 _MOST_MEMBERS = 64
-_LARGE_TABLE = 4 << 20
 _CHEAP = {ir.Map(function) for function in ("add", "sub", "mul", "copy", "to_float")}
 
 
@@ -30,8 +29,8 @@ class _Expression:
     origin: tuple[str, ...] = ()
 
 
-def form_stages(results: Sequence[Tensor]) -> list[Stage]:
-    """Stages that write the results, each after those that it reads."""
+def form_stages(results: Sequence[Tensor], apart: Container[Tensor] = ()) -> list[Stage]:
+    """Stages that write the results, each after those that it reads. The tensors in `apart` are not fused."""
     exports = defaultdict(list)
     for number, result in enumerate(results):
         for x, position in _sources(result, ir.flatten(axes_of(result.shape), result.shape)):
@@ -56,6 +55,7 @@ def form_stages(results: Sequence[Tensor]) -> list[Stage]:
         own = [y for y in expression.reads if owners.get(y, -1) == latest]
         if (
             isinstance(x.op, ir.Map)
+            and x not in apart
             and latest is not None
             and all(expression.reads[y] == Reach.ELEMENT for y in own)
             and len(stages[latest].members) < _MOST_MEMBERS
@@ -65,7 +65,7 @@ def form_stages(results: Sequence[Tensor]) -> list[Stage]:
             reads = _merge(stage.reads, {y: reach for y, reach in expression.reads.items() if y not in own})
             origin = _unique(stage.origin + expression.origin)
             stage = replace(stage, members=(*stage.members, x), reads=reads, epilogue=effort, origin=origin)
-        elif x in exports or not _stays_in_place(x, expression, users[x], evaluations[x]):
+        elif x in exports or not _stays_in_place(x, expression, users[x], evaluations[x], x in apart):
             latest, loops = len(stages), isinstance(x.op, ir.Reduce | ir.Contract)
             operands = tuple(expressions[y].effort for y in x.inputs) if loops else ()
             stage = Stage(
@@ -80,6 +80,16 @@ def form_stages(results: Sequence[Tensor]) -> list[Stage]:
         owners[x] = latest
         expressions[x] = _Expression({x: Reach.ELEMENT}, Effort(loads=1))
     return stages
+
+
+def fused_in(stage: Stage) -> set[Tensor]:
+    """All that a stage computes, in place or not."""
+    found, pending = set(), list(stage.members)
+    while pending:
+        if (x := pending.pop()) not in found and x not in stage.reads and x.inputs:
+            found.add(x)
+            pending += x.inputs
+    return found
 
 
 def _sources(x: Tensor, position: Expr) -> Iterator[tuple[Tensor, Expr]]:
@@ -126,7 +136,7 @@ def _demand(order: Sequence[Tensor]) -> tuple[Counter[Tensor], Counter[Tensor]]:
     return users, evaluations
 
 
-def _stays_in_place(x: Tensor, expression: _Expression, users: int, evaluations: int) -> bool:
+def _stays_in_place(x: Tensor, expression: _Expression, users: int, evaluations: int, apart: bool) -> bool:
     if isinstance(x.op, ir.Reduce | ir.Contract):
         return False
     # A tensor that is far larger than all it is made from, such as a table of comparisons, is never worth storing.
@@ -135,8 +145,8 @@ def _stays_in_place(x: Tensor, expression: _Expression, users: int, evaluations:
         return False
     if _only_indexes(x) or not expression.reads:
         return True
-    if isinstance(x.op, ir.View) and x.inputs[0].static and x.inputs[0].size > _LARGE_TABLE:
-        return False  # Each large table may need a storage block to itself.
+    if apart:
+        return swollen
     if users > 1:
         # Two evaluations of a float may round differently, and then an argmax would not find its maximum.
         return swollen and x.dtype.kind != "f"

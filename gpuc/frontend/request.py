@@ -20,7 +20,9 @@ class Request:
     dims: Mapping[str, int] = field(default_factory=dict)
     signature: str | None = None
     batch: int | None = None
-    """Give every input this first dimension, whatever else is said of it."""
+    """Give every input this first dimension, if the file leaves that open."""
+    rebatch: bool = False
+    """Give it even if the file fixes it."""
 
     def input_shapes(self, declared: Mapping[str, Declared]) -> dict[str, Shape]:
         symbols = {n for shape in declared.values() for n in shape or () if isinstance(n, str)}
@@ -37,17 +39,20 @@ class Request:
         dims = dict(self.dims)
         for name, given_shape in self.shapes.items():
             _check_fits(name, declared[name], given_shape)
-            dims = {n: m for n, m in zip(declared[name] or (), given_shape, strict=False) if _is_named(n)} | dims
+            for n, length in zip(declared[name] or (), given_shape, strict=False):
+                if isinstance(n, str) and _is_named(n):
+                    dims.setdefault(n, length)
         shapes = {name: self._fix(name, shape, dims) for name, shape in declared.items()}
         if flags := [flag for name, shape in shapes.items() for flag in _missing_flags(name, shape)]:
             raise ModelError(f"The model leaves some dimensions open. Add {' '.join(dict.fromkeys(flags))}")
         return {name: tuple(map(int, shape)) for name, shape in shapes.items()}  # type: ignore[arg-type]
 
-    def _fix(self, name: str, declared: Declared, dims: Mapping[object, int]) -> Declared:
+    def _fix(self, name: str, declared: Declared, dims: Mapping[str, int]) -> Declared:
         if (given := self.shapes.get(name, declared)) is None:
             return None
         shape = [dims.get(n, n) if isinstance(n, str) else n for n in given]
-        if shape and self.batch is not None:
+        fixed = bool(declared) and isinstance(declared[0], int)  # type: ignore[index]
+        if shape and self.batch is not None and (self.rebatch or not fixed):
             shape[0] = self.batch
         elif len(shape) > 1 and (shape[0] is None or isinstance(shape[0], str)):
             _log.info("The batch dimension of input %r is not set, so it is 1. Change that with --shape.", name)

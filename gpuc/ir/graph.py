@@ -1,8 +1,9 @@
 """A whole model: its named tensors, the order to compute them in, and its NumPy meaning."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -73,22 +74,30 @@ def count_uses(results: Sequence[Tensor]) -> Counter[Tensor]:
     return Counter([*results, *(operand for x in ancestors(results) for operand in x.inputs)])
 
 
-def evaluate(results: Sequence[Tensor], feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-    """What the tensors mean, in NumPy. This folds constants and checks passes; it never runs a user's model."""
+def interpret(
+    results: Sequence[Tensor], meaning: Callable[[Tensor, Sequence[np.ndarray]], np.ndarray]
+) -> list[np.ndarray]:
+    """Give each tensor a value from those of its operands, holding each no longer than it is needed."""
     uses = count_uses(results)
     values: dict[Tensor, np.ndarray] = {}
     for x in ancestors(results):
-        if isinstance(x.op, Input):
-            values[x] = np.asarray(feeds[x.op.name])
-        elif isinstance(x.op, Constant):
-            values[x] = x.op.array
-        else:
-            values[x] = compute(x.op, [values[operand] for operand in x.inputs], x.shape, x.dtype)
+        values[x] = meaning(x, [values[operand] for operand in x.inputs])
         for operand in x.inputs:
             uses[operand] -= 1
             if not uses[operand]:
                 del values[operand]
     return [values[x] for x in results]
+
+
+def value(x: Tensor, operands: Sequence[np.ndarray], feeds: Mapping[str, np.ndarray]) -> np.ndarray:
+    if isinstance(x.op, Input):
+        return np.asarray(feeds[x.op.name])
+    return x.op.array if isinstance(x.op, Constant) else compute(x.op, operands, x.shape, x.dtype)
+
+
+def evaluate(results: Sequence[Tensor], feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """What the tensors mean, in NumPy. This folds constants and checks passes; it never runs a user's model."""
+    return interpret(results, partial(value, feeds=feeds))
 
 
 def value_of(x: Tensor) -> np.ndarray | None:

@@ -212,5 +212,5 @@ def _evaluate(atom: Atom, values: Mapping[str, Any]) -> Any:
         return values[atom.text]
     operand = atom.operand.evaluate(values)
     if atom.kind == "clamp":
-        return np.clip(operand, *atom.arguments)
+        return np.clip(operand, atom.arguments[0], atom.arguments[1])
     return operand // atom.arguments[0] if atom.kind == "div" else operand % atom.arguments[0]

@@ -29,7 +29,7 @@ def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return a**b if a.dtype.kind == "f" else np.where((b < 0) & (abs(a) != 1), 0, a ** abs(b))
+    return a**b if a.dtype.kind == "f" else np.where((b < 0) & (abs(a) != 1), 0, a ** abs(b.astype(np.int64)))
 
 
 _NAN = "uintBitsToFloat(0x7FC00000u)"

@@ -4,11 +4,10 @@ A buffer that fits one storage block is bound whole, so most models bind their f
 seen through windows, and a kernel that would need too many is dispatched a part of its grid at a time.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from gpuc.artifact.records import ALIGNMENT, Access, Limits, Object, Parameter, Range, Space
-from gpuc.errors import UnsupportedError
 from gpuc.ir import Tensor
 from gpuc.ir.index import variable
 from gpuc.kernels.generator import Body
@@ -35,25 +34,23 @@ class Dispatch:
     reads: tuple[Range, ...]
     writes: tuple[Range, ...]
 
+    def specialised(self) -> "Dispatch":
+        """With its offsets as constants, which saves a GPU's first wait, for a shader that no other dispatch uses."""
+        offsets = self.parameters[0].values
+        constants = f"const int offsets[{len(offsets)}] = int[]({', '.join(map(str, offsets))});"
+        return replace(self, source=self.source.replace(_uniforms(len(offsets)), constants), parameters=())
 
-def bind(body: Body, groups: range, placement: Placement, limits: Limits) -> Iterator[Dispatch]:
+
+def bind(body: Body, groups: range, placement: Placement, limits: Limits) -> list[Dispatch] | None:
+    """None if even one workgroup needs more storage blocks than there are."""
     spans = [_span(accessor, groups, placement, limits) for accessor in body.accessors]
     windows = _cover(spans, placement, limits)
     if len(windows) <= limits.storage_blocks and len(groups) <= limits.workgroup_count[0]:
-        yield _dispatch(body, groups, spans, windows, placement)
-    elif len(groups) > 1 and len(_windows_for(body, groups[:1], placement, limits)) <= limits.storage_blocks:
-        middle = len(groups) // 2
-        yield from bind(body, groups[:middle], placement, limits)
-        yield from bind(body, groups[middle:], placement, limits)
-    else:
-        raise UnsupportedError(
-            f"it needs more at once than {limits.storage_blocks} storage blocks of {limits.storage_block_bytes:,} "
-            "bytes hold. Use smaller inputs, or a --target with larger limits"
-        )
-
-
-def _windows_for(body: Body, groups: range, placement: Placement, limits: Limits) -> list[Range]:
-    return _cover([_span(accessor, groups, placement, limits) for accessor in body.accessors], placement, limits)
+        return [_dispatch(body, groups, spans, windows, placement)]
+    middle = len(groups) // 2
+    first = bind(body, groups[:middle], placement, limits) if middle else None
+    second = first and bind(body, groups[middle:], placement, limits)
+    return first + second if first and second else None
 
 
 def _span(accessor: Accessor, groups: range, placement: Placement, limits: Limits) -> Range:
@@ -123,7 +120,7 @@ def _dispatch(
         )
         functions.append(f"{signature} {{ {' '.join(statements)} }}")
 
-    declarations = [_declare(block) for block in blocks.values()] + [f"uniform int offsets[{len(offsets)}];"]
+    declarations = [_declare(block) for block in blocks.values()] + [_uniforms(len(offsets))]
     if body.shared_quads:
         declarations.append(f"shared uvec4 scratch[{body.shared_quads}];")
     main = [
@@ -144,6 +141,10 @@ def _dispatch(
     return Dispatch(
         source, (Parameter("offsets", "int", tuple(offsets)),), tuple(blocks.values()), len(groups), reads, writes
     )
+
+
+def _uniforms(count: int) -> str:
+    return f"uniform int offsets[{count}];"
 
 
 def _array(block: Object) -> str:

@@ -1,7 +1,6 @@
 """Evaluates a tensor's element in place, through its pointwise maps and index maps, down to loads."""
 
 from collections.abc import Callable, Container, Sequence
-from itertools import accumulate, pairwise
 from textwrap import indent
 
 import numpy as np
@@ -91,11 +90,13 @@ class Evaluator:
     def _view(self, x: Tensor, op: ir.View, index: Index) -> Value:
         source, *lookups = x.inputs
         lookup_indices = [broadcast_index(index, y.shape) for y in lookups]
-        if any(is_wide(*at) for at in lookup_indices):
+        if any(is_wide(*place) for place in lookup_indices):
             return self._by_lane(x, index)
         values = {f"i{axis}": i for axis, i in enumerate(index)}
-        for n, (y, at) in enumerate(zip(lookups, lookup_indices, strict=True)):
-            name = self._writer.declare("int", f"clamp({self.value(y, at).code}, {-LOOKUP_LIMIT}, {LOOKUP_LIMIT})", "i")
+        for n, (y, place) in enumerate(zip(lookups, lookup_indices, strict=True)):
+            name = self._writer.declare(
+                "int", f"clamp({self.value(y, place).code}, {-LOOKUP_LIMIT}, {LOOKUP_LIMIT})", "i"
+            )
             values[f"v{n}"] = variable(name, 2 * LOOKUP_LIMIT + 1, -LOOKUP_LIMIT)
 
         wanted = [expr.substitute(values) for expr in op.index]
@@ -120,26 +121,22 @@ class Evaluator:
         return value
 
     def _concat(self, x: Tensor, axis: int, index: Index) -> Value:
-        at = index[axis]
-        spans = pairwise(accumulate((y.shape[axis] for y in x.inputs), initial=0))
-        parts = [(y, start, end) for y, (start, end) in zip(x.inputs, spans, strict=True) if start <= at.high]
-        parts = [part for part in parts if part[2] > at.low] or parts[-1:]
+        (first, second), at = x.inputs, index[axis]
+        border = first.shape[axis]
 
-        def part_value(y: Tensor, start: int) -> Value:
+        def part(y: Tensor, start: int) -> Value:
             return self.value(y, (*index[:axis], _clamped(at - start, y.shape[axis]), *index[axis + 1 :]))
 
-        if len(parts) == 1:
-            return part_value(*parts[0][:2])
-        if is_wide(at) and (aligned_quad(at) is None or any(start % 4 for _, start, _ in parts)):
+        if at.high < border or at.low >= border:
+            return part(first, 0) if at.high < border else part(second, border)
+        if is_wide(at) and (aligned_quad(at) is None or border % 4):
             return self._by_lane(x, index)
         wide = is_wide(*index)
         result = self._writer.variable("joined", Value(f"{glsl_type(x.dtype, wide)}(0)", x.dtype, wide))
-        first = self._writer.declare("int", self._writer.index(at_lane(at, 0)), "i")
-        for n, (y, start, end) in enumerate(parts):
-            # Separate tests, since drivers nest a long else-if chain as deep as it is long.
-            tests = [f"{first} >= {start}"] * (n > 0) + [f"{first} < {end}"] * (n < len(parts) - 1)
-            with self._writer.when(*tests):
-                self._writer.line(f"{result.code} = {part_value(y, start).widened(wide)};")
+        test = f"if ({self._writer.index(at_lane(at, 0))} < {border})"
+        for header, y, start in (test, first, 0), ("else", second, border):
+            with self._writer.block(header):
+                self._writer.line(f"{result.code} = {part(y, start).widened(wide)};")
         return result
 
 

@@ -117,6 +117,10 @@ class Chain:
     def rows(self) -> int:
         return rows_of(self.stages[0].root)
 
+    @property
+    def origin(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for stage in self.stages for name in stage.origin))
+
     @cached_property
     def shared(self) -> dict[Tensor, Lifetime]:
         """What one stage leaves for a later one, with the quads that a row of it takes."""

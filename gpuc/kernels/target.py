@@ -32,6 +32,10 @@ class Target:
     """Of one workgroup."""
     dispatch: float = 7000
 
+    def for_batches(self) -> "Target":
+        """The share of the device that each sample has in a batch of middling size."""
+        return replace(self, cores=max(self.cores // 8, 1), dispatch=self.dispatch / 8)
+
 
 def target_for_device(limits: Limits, cores: int | None, software: bool) -> Target:
     """`cores` is None where the driver does not tell, which is so for all but large discrete GPUs."""

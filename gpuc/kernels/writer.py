@@ -131,9 +131,11 @@ class Writer:
         if atom.kind == "clamp":
             code = f"clamp({operand}, {n}, {atom.arguments[1]})"
         else:
-            operand = operand if operand.isidentifier() else f"({operand})"
             if n & (n - 1):
-                code = f"{operand} {'/' if atom.kind == 'div' else '%'} {n}"
+                # Unsigned division by a constant is a multiplication and a shift; signed division needs more.
+                signed, unsigned = ("ivec4", "uvec4") if is_wide(atom.operand) else ("int", "uint")
+                code = f"{signed}({unsigned}({operand}) {'/' if atom.kind == 'div' else '%'} {n}u)"
             else:
+                operand = operand if operand.isidentifier() else f"({operand})"
                 code = f"{operand} >> {n.bit_length() - 1}" if atom.kind == "div" else f"{operand} & {n - 1}"
         return self.declare("ivec4" if is_wide(atom.operand) else "int", code, "i")

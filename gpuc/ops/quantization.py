@@ -15,7 +15,7 @@ def dequantize(x: Tensor, scale: Operand, zero_point: Operand) -> Tensor:
 def quantize(x: Tensor, scale: Operand, zero_point: Operand, dtype: np.typing.DTypeLike) -> Tensor:
     """Round to the nearest step, ties to even, and saturate."""
     steps = ir.apply("round", ir.cast(x, np.float32) / _as_float(scale)) + _as_float(zero_point)
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     return ir.cast(clip(steps, limits.min, limits.max), dtype)
 
 

@@ -44,7 +44,7 @@ def transpose_after_view(x: Tensor) -> Tensor | None:
     def source(*i: ir.Expr) -> list[ir.Expr]:
         return [index[axis].substitute({f"i{axis}": i[n]}) for n, axis in enumerate(np.argsort(order))]
 
-    return ir.transpose(ir.view(*_undo(order, x.inputs), _undo_shape(order, x.shape), source, x.op.fill), order)
+    return ir.transpose(ir.view(x.inputs[0].inputs[0], _undo_shape(order, x.shape), source, x.op.fill), order)
 
 
 def reshape_after_map(x: Tensor) -> Tensor | None:
@@ -89,11 +89,22 @@ RULES = (
 
 
 def _order_among(operands: Sequence[Tensor]) -> tuple[int, ...] | None:
-    """The order of the first operand that transposes a computed tensor."""
-    for x in operands:
-        if isinstance(x.op, ir.Transpose) and not x.static and not isinstance(x.inputs[0].op, ir.Input):
-            return x.op.order
-    return None
+    """The order to move past these operands, if that leaves fewer of them transposed, or at least the first one not."""
+
+    def transposed(tensors: Sequence[Tensor]) -> list[bool]:
+        return [isinstance(x.op, ir.Transpose) for x in tensors]
+
+    # Constants are rearranged beforehand, and an input is read in any order at no cost in dispatches.
+    operands = [x for x in operands if not x.static and not isinstance(_untransposed(x).op, ir.Input)]
+    order = next((x.op.order for x in operands if isinstance(x.op, ir.Transpose)), None)
+    if order is None:
+        return None
+    before, after = transposed(operands), transposed(_undo(order, operands))
+    return order if (sum(after), after[0]) < (sum(before), before[0]) else None
+
+
+def _untransposed(x: Tensor) -> Tensor:
+    return x.inputs[0] if isinstance(x.op, ir.Transpose) else x
 
 
 def _undo(order: Sequence[int], operands: Sequence[Tensor]) -> list[Tensor]:

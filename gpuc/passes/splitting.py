@@ -1,4 +1,4 @@
-"""Cuts work that is too long for one workgroup, and weights that are too large for one storage block."""
+"""Cuts work that is too long for one workgroup, and operands that are too much for a shader's storage blocks."""
 
 from functools import partial, reduce
 from math import isqrt, prod
@@ -16,7 +16,16 @@ _LONGEST_LOOP = 2048
 
 
 def split_long_work(graph: Graph, limits: Limits) -> Graph:
-    return rewrite(graph, [partial(rule, limits) for rule in (_split_reduction, _split_contraction, _split_table)])
+    rules = [partial(rule, limits) for rule in (_split_reduction, _split_contraction, _split_table)]
+    return rewrite(graph, [*rules, _split_concat])
+
+
+def _split_concat(x: Tensor) -> Tensor | None:
+    """A tree of pairs finds an element's source in few tests, and can be cut where its sources need too many blocks."""
+    if not isinstance(x.op, ir.Concat) or len(x.inputs) == 2:
+        return None
+    half = len(x.inputs) // 2
+    return ir.concat([ir.concat(x.inputs[:half], x.op.axis), ir.concat(x.inputs[half:], x.op.axis)], x.op.axis)
 
 
 def _split_reduction(limits: Limits, x: Tensor) -> Tensor | None:
