@@ -143,6 +143,9 @@ def _stays_in_place(x: Tensor, expression: _Expression, users: int, evaluations:
     swollen = x.size > 4 * sum(y.size for y in expression.reads) and x.size > 1 << 16
     if expression.depth >= _DEEPEST * (1 + swollen) or expression.effort.operations > 16 * _DEEPEST:
         return False
+    if isinstance(x.op, ir.Transpose) and x.op.order[-1] != x.rank - 1 and expression.reads:
+        # Neighbouring threads would read far apart, which for a large matrix is worse than doing so only once.
+        return evaluations <= x.size or x.size < 1 << 16 or x.shape[-1] < 16 or swollen
     if _only_indexes(x) or not expression.reads:
         return True
     if apart:

@@ -1,11 +1,12 @@
 """The cost model, which picks a chain's schedule.
 
-A stage takes as long as the slowest of three things: one thread's chain of dependent loads, the instructions that a
-core must issue, and the bytes that must reach it. Every candidate is estimated at once, in arrays whose axes are the
-workgroup's rows, its column groups, its threads and the stage's tile.
+A stage's time has two parts: one thread's chain of dependent loads and instructions, which workgroups on the same core
+overlap, and the instructions and bytes that pass through the core, which they do not. Every candidate is estimated at
+once, in arrays whose axes are the workgroup's rows, its column groups, its threads and the stage's tile. The
+instruction counts here are fitted to timings, with the constants in the target's record.
 """
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import lru_cache
 from itertools import product
 from math import prod
@@ -109,71 +110,95 @@ def _candidates(work: _Work, target: Target) -> list[Tile]:
     return [Tile(m, n, split) for (m, n), split in product(shapes, _SPLITS) if split == 1 or split <= length]
 
 
+@dataclass(frozen=True)
+class _Step:
+    """What one turn of a thread's loop takes."""
+
+    arithmetic: np.ndarray
+    loads: np.ndarray
+    far_loads: np.ndarray
+    """Those that go to memory, and not to shared memory."""
+    load_cycles: np.ndarray
+    """For a subgroup."""
+
+
 @lru_cache(maxsize=512)
 def _estimate(rows: int, work: _Work, grid: _Grid, target: Target) -> _Estimates:
     tiles, loop, subgroup = _candidates(work, target), work.loop, target.subgroup
-    owned, column_groups, threads, _ = (
-        axis.astype(float) for axis in np.ix_(grid.rows, grid.column_groups, grid.threads, [0])
-    )
-    m, n, split = np.array([(tile.rows, tile.quads, tile.split) for tile in tiles], float).T
-
+    owned, column_groups, threads, _ = np.ix_(*(np.array(axis, np.float32) for axis in (*astuple(grid), [0])))
+    m, n, split = np.array([(tile.rows, tile.quads, tile.split) for tile in tiles], np.float32).T
     across = np.ceil(work.quads / (n * (column_groups if work.leaf else np.ones_like(column_groups))))
     down = np.ceil(owned / m)
     items, results = across * down * split, across * n * owned
+
     outer, inner = prod(loop.outer), max(-(-loop.columns // 4), 1)
-    steps = outer * np.ceil(inner / split) if loop.splits_columns else np.ceil(outer / split) * inner
-
-    # One step of the loop: its loads, the cache lines that a subgroup's loads touch, and its arithmetic.
-    left = work.operands[0] if work.operands else Effort()
+    taps = outer if loop.splits_columns else np.ceil(outer / split)
+    steps = taps * (np.ceil(inner / split) if loop.splits_columns else inner)
+    # The windows of neighbouring rows overlap, and the cache serves what they share.
+    fetched = (outer if outer > 49 else outer**0.5) * inner * (not work.from_shared)
     if len(work.operands) == 2:
-        right = work.operands[1]
-        copies = np.where(work.rows_alike % m, m, 1)
-        left_loads, right_loads = m * left.loads, 4 * n * copies * right.loads
-        left_lines = np.minimum(np.ceil(subgroup / across), down) / (8 if work.from_shared else 1)
-        right_lines = np.ceil(np.minimum(across, subgroup) / 8) * np.clip(subgroup / (across * down), 1, split)
-        load_cycles = left_loads * np.maximum(left_lines * target.load, target.least_load)
-        load_cycles = load_cycles + right_loads * np.maximum(right_lines * target.load, target.least_load)
-        arithmetic = 16 * m * n + 4 * m * left.operations + 16 * n * copies * right.operations
-        loads, far_loads = left_loads + right_loads, right_loads + left_loads * (not work.from_shared)
+        step = _contraction_step(work, m, n, across, down, np.clip(subgroup / (across * down), 1, split), target)
         batches = np.ceil(owned / work.rows_alike) if work.rows_alike else 1
-        traffic = 16 * inner * (outer * 4 * across * n * batches + owned * outer**0.5 * (not work.from_shared))
+        quads_moved = outer * inner * 4 * across * n * batches + owned * fetched
     else:
-        loads = m * left.loads - (m - 1) * (left.loads > 1)
-        far_loads = loads * (not work.from_shared)
-        lines = subgroup / np.clip(across * (split if loop.columns or rows == 1 else 1), 2, 8)
-        load_cycles = loads * np.maximum(lines * target.load, target.least_load)
-        arithmetic = 4 * m * (left.operations + 1)
-        traffic = 16 * results * inner * (outer if outer > 49 else outer**0.5) * (not work.from_shared)
-    instructions = arithmetic + 3 * loads + 4
+        step = _reduction_step(work, m, across * (split if loop.columns or rows == 1 else 1), target)
+        quads_moved = results * fetched
+    quads_moved = quads_moved + results * (work.leaf + (work.epilogue.loads > 1))
+    instructions = step.arithmetic + 10 * step.loads + 32 + 8 * m * taps / steps * (outer > 1)
 
-    # After the loop: the parts are added up, and then comes the epilogue.
-    finishers = np.where(split > 1, results, items)
-    each = np.where(split > 1, 1, m * n)
-    finish = (
-        each * (4 * work.epilogue.operations + 6 * work.epilogue.loads + 8) + 20 * m + (split > 1) * (6 * split + 20)
-    )
-    finish_loads = (each * (work.epilogue.loads + 1) + (split > 1) * 2 * split) * max(
-        subgroup / 8 * target.load, target.least_load
-    )
-    traffic = traffic + 16 * results * (work.leaf + (work.epilogue.loads > 1))
+    # After the loop its parts are added up, and then comes the epilogue.
+    parted = split > 1
+    finishers, each = np.where(parted, results, items), np.where(parted, 1, m * n)
+    finish = each * (4 * work.epilogue.operations + 6 * work.epilogue.loads + 8) + 20 * m + parted * (10 * split + 20)
+    finish_loads = (each * (work.epilogue.loads + 1) + parted * 2 * split) * target.least_load
 
     passes, finish_passes = np.ceil(items / threads), np.ceil(finishers / threads)
-    waits = np.ceil(steps * far_loads / np.maximum(far_loads, target.loads_in_flight))
-    latency = passes * (waits * target.latency + steps * instructions)
-    latency = latency + finish_passes * (finish + target.latency * (work.epilogue.loads > 0))
-    barriers = target.barrier * ((split > 1) * 1.0 + (not work.leaf))
-    issue = np.ceil(items / subgroup) * steps * np.maximum(instructions / target.issue, load_cycles)
-    issue = issue + np.ceil(finishers / subgroup) * np.maximum(finish / target.issue, finish_loads)
+    waits = np.maximum(steps * step.far_loads / np.maximum(step.far_loads, target.loads_in_flight), step.far_loads > 0)
+    latency = passes * waits * target.latency + (passes * steps * instructions + finish_passes * finish) * target.stall
+    latency = latency + target.barrier * (parted + np.float32(not work.leaf))
+    busy = np.ceil(items / subgroup) * steps * np.maximum(instructions / target.issue, step.load_cycles)
+    busy = busy + np.ceil(finishers / subgroup) * np.maximum(finish / target.issue, finish_loads)
+    busy = busy + 16 * quads_moved / target.bandwidth
 
-    per_core = np.ceil(np.ceil(rows / owned) * column_groups / target.cores)
-    registers = 32 + 4 * m * n + 2 * loads
-    waves = np.ceil(per_core / np.maximum(target.registers // (threads * np.maximum(registers, 48)), 1))
-    cycles = np.sqrt((waves * (latency + barriers)) ** 2 + per_core**2 * (issue**2 + (traffic / target.bandwidth) ** 2))
-    cycles = np.where((m <= owned) & (threads * registers <= target.registers), cycles, np.inf)
+    share = np.ceil(rows / owned) * column_groups / target.cores
+    resident = np.minimum(target.registers / (32 + 24 * m * n + 2 * step.loads), target.resident_threads)
+    waves = np.maximum(np.ceil(share) / np.maximum(resident / threads, 1), 1)
+    cycles = waves * latency + (np.ceil(share) + share * target.thrift) * busy
+    fits = (m <= owned) & (threads * (32 + 4 * m * n + 2 * step.loads) <= target.registers)
     return _Estimates(
         tiles,
-        cycles.astype(np.float32),
-        (passes * steps + finish_passes * split).astype(np.float32),
+        np.where(fits, cycles, np.inf),
+        passes * steps + finish_passes * split,
         np.maximum(items, finishers),
-        results * split * (split > 1),
+        results * split * parted,
     )
+
+
+def _contraction_step(
+    work: _Work, m: np.ndarray, n: np.ndarray, across: np.ndarray, down: np.ndarray, parts: np.ndarray, target: Target
+) -> _Step:
+    """A subgroup's threads span `across` tiles of columns, then `down` tiles of rows, then `parts` of the loop."""
+    left, right = work.operands
+    copies = np.where(work.rows_alike % m, m, 1)
+    left_loads, right_loads = m * left.loads, 4 * n * copies * right.loads
+    left_lines = np.minimum(np.ceil(target.subgroup / across), down) * np.ceil(parts / 8) * (not work.from_shared)
+    right_lines = np.ceil(np.minimum(across, target.subgroup) / 8) * parts
+    return _Step(
+        16 * m * n + 4 * m * left.operations + 16 * n * copies * right.operations,
+        left_loads + right_loads,
+        left_loads * (not work.from_shared) + right_loads,
+        left_loads * _load_cycles(left_lines, target) + right_loads * _load_cycles(right_lines, target),
+    )
+
+
+def _reduction_step(work: _Work, m: np.ndarray, adjacent: np.ndarray, target: Target) -> _Step:
+    """`adjacent` threads in a row read adjacent quads. A stage with no loop counts as a reduction of one step."""
+    effort = work.operands[0] if work.operands else Effort()
+    loads = m * effort.loads - (m - 1) * (effort.loads > 1)  # A tile's rows share their weights.
+    lines = target.subgroup / np.clip(adjacent, 2, 8) * (not work.from_shared)
+    far_loads = loads * (not work.from_shared)
+    return _Step(4 * m * (effort.operations + 1), loads, far_loads, loads * _load_cycles(lines, target))
+
+
+def _load_cycles(lines: np.ndarray, target: Target) -> np.ndarray:
+    return np.maximum(lines * target.line, target.least_load)

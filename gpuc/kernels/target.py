@@ -7,30 +7,35 @@ from gpuc.artifact.records import Limits
 
 @dataclass(frozen=True)
 class Target:
-    """The defaults describe a large GPU of today, held to the limits that every ES 3.1 device meets."""
+    """The defaults are `portable`: constants fitted on an NVIDIA H200, held to what every ES 3.1 device can do."""
 
     name: str = "portable"
     limits: Limits = field(default_factory=Limits)
     accumulators: int = 4
     """The most vec4 sums that a thread keeps. Mobile GPUs spill registers with more."""
+    thrift: float = 0.5
+    """How much work counts even where a core would otherwise idle, since the real device may have far fewer."""
     cores: int = 128
     subgroup: int = 32
     """Threads that run in lockstep."""
-    issue: float = 4
-    """Instructions that a core starts in a cycle, each for a whole subgroup."""
     registers: int = 65536
-    """In a core. They bound how many workgroups it runs at once."""
-    load: float = 1
+    resident_threads: int = 1024
+    """With the registers, this bounds how many workgroups a core runs at once."""
+    issue: float = 6
+    """Instructions that a core starts in a cycle, each for a whole subgroup."""
+    stall: float = 1.5
+    """From one instruction of a thread to its next."""
+    line: float = 1.2
     """What a subgroup's load takes for each 128 bytes that it touches."""
-    least_load: float = 2
-    bandwidth: float = 40
+    least_load: float = 3
+    bandwidth: float = 128
     """Bytes that reach a core from memory in a cycle."""
-    latency: float = 400
-    loads_in_flight: float = 12
-    barrier: float = 80
-    launch: float = 60
+    latency: float = 330
+    loads_in_flight: float = 8
+    barrier: float = 50
+    launch: float = 56
     """Of one workgroup."""
-    dispatch: float = 7000
+    dispatch: float = 10_000
 
     def for_batches(self) -> "Target":
         """The share of the device that each sample has in a batch of middling size."""
@@ -38,11 +43,15 @@ class Target:
 
 
 def target_for_device(limits: Limits, cores: int | None, software: bool) -> Target:
-    """`cores` is None where the driver does not tell, which is so for all but large discrete GPUs."""
-    limits = replace(limits, extensions=())
+    """`cores` is None where the driver does not tell, as on integrated and mobile GPUs, which have few."""
+    host = Target("host", replace(limits, extensions=()), thrift=0)
     if software:
-        return Target(
-            "host", limits, accumulators=16, cores=cores or 1, subgroup=8, issue=2, registers=1 << 30, load=0,
-            least_load=30, bandwidth=16, latency=0, barrier=2000, launch=1000, dispatch=100_000,
-        )  # fmt: skip
-    return Target("host", limits, accumulators=16, cores=cores) if cores else Target("host", limits, cores=16)
+        return replace(host, accumulators=16, cores=cores or 1, **_PROCESSOR)
+    return replace(host, accumulators=16, cores=cores) if cores else replace(host, cores=16)
+
+
+# llvmpipe loads lane by lane, and hands a workgroup's threads round at each barrier.
+_PROCESSOR: dict = {
+    "subgroup": 8, "registers": 1 << 30, "issue": 2, "stall": 0, "line": 0, "least_load": 30, "bandwidth": 16,
+    "latency": 0, "barrier": 2000, "launch": 1000, "dispatch": 100_000,
+}  # fmt: skip

@@ -44,7 +44,7 @@ class Executor:
             if message := run.tripped_guard():
                 raise InputError(message)
         except BaseException:
-            # A guard may be set, or programs may still be reading the inputs: the next run gets fresh buffers.
+            # Programs may still be reading the inputs: the next run gets fresh buffers.
             self._free_samples()
             raise
         return results

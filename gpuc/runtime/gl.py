@@ -15,9 +15,10 @@ import numpy as np
 from gpuc.errors import DeviceError
 
 GL_BUFFER_UPDATE_BARRIER_BIT = 0x200
-GL_CLIENT_MAPPED_BUFFER_BARRIER_BIT = 0x4000
 GL_CLIENT_STORAGE_BIT = 0x200
 GL_COMPUTE_SHADER = 0x91B9
+GL_COPY_READ_BUFFER = 0x8F36
+GL_COPY_WRITE_BUFFER = 0x8F37
 GL_DYNAMIC_COPY = 0x88EA
 GL_EXTENSIONS = 0x1F03
 GL_LINK_STATUS = 0x8B82
@@ -61,6 +62,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "BufferStorageEXT": (None, c_uint, c_ssize_t, c_void_p, c_uint),
     "BufferSubData": (None, c_uint, c_ssize_t, c_ssize_t, c_void_p),
     "CompileShader": (None, c_uint),
+    "CopyBufferSubData": (None, c_uint, c_uint, c_ssize_t, c_ssize_t, c_ssize_t),
     "CreateProgram": (c_uint,),
     "CreateShader": (c_uint, c_uint),
     "DeleteBuffers": (None, c_int, c_void_p),
@@ -68,6 +70,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "DeleteShader": (None, c_uint),
     "DispatchCompute": (None, c_uint, c_uint, c_uint),
     "Finish": (None,),
+    "Flush": (None,),
     "GenBuffers": (None, c_int, c_void_p),
     "GetError": (c_uint,),
     "GetInteger64v": (None, c_uint, c_void_p),

@@ -10,8 +10,10 @@ from gpuc.runtime.device import Device
 from gpuc.runtime.gl import (
     GL,
     GL_BUFFER_UPDATE_BARRIER_BIT,
-    GL_CLIENT_MAPPED_BUFFER_BARRIER_BIT,
     GL_CLIENT_STORAGE_BIT,
+    GL_COPY_READ_BUFFER,
+    GL_COPY_WRITE_BUFFER,
+    GL_DYNAMIC_COPY,
     GL_MAP_COHERENT_BIT,
     GL_MAP_PERSISTENT_BIT,
     GL_MAP_READ_BIT,
@@ -26,7 +28,7 @@ _TARGET = GL_SHADER_STORAGE_BUFFER
 
 
 class Transfer(Protocol):
-    """The inputs and outputs buffers, with the host's bytes for each. The outputs start as zeros."""
+    """The inputs and outputs buffers, with the host's bytes for each."""
 
     input_buffer: int
     output_buffer: int
@@ -54,29 +56,36 @@ def buffer_storage_function(device: Device) -> str | None:
 
 
 class _PersistentMaps:
-    """The host and the programs use the same memory, so nothing is copied."""
+    """The host keeps two buffers mapped, and the GPU copies between those and its own memory.
+
+    Shaders could use the mapped buffers themselves, but their small, scattered accesses would each cross the bus.
+    """
 
     def __init__(self, gl: GL, storage: str, inputs_size: int, outputs_size: int, cleanup: ExitStack) -> None:
-        def mapped(size: int, access: int, placement: int) -> tuple[int, np.ndarray]:
+        def mapped(size: int, access: int) -> tuple[int, np.ndarray]:
             access |= GL_MAP_PERSISTENT_BIT | GL_MAP_COHERENT_BIT
             buffer = gl.new_buffer(cleanup)
-            getattr(gl, storage)(_TARGET, size, None, access | placement)
+            getattr(gl, storage)(_TARGET, size, None, access | GL_CLIENT_STORAGE_BIT)
             return buffer, gl.map_buffer(size, access)
 
         self._gl = gl
-        self.input_buffer, self.inputs = mapped(inputs_size, GL_MAP_WRITE_BIT, 0)
-        # The host reads its own cached memory far faster than the GPU's.
-        self.output_buffer, self.outputs = mapped(
-            outputs_size, GL_MAP_READ_BIT | GL_MAP_WRITE_BIT, GL_CLIENT_STORAGE_BIT
-        )
-        self.outputs.fill(0)
+        self._mapped_inputs, self.inputs = mapped(inputs_size, GL_MAP_WRITE_BIT)
+        self._mapped_outputs, self.outputs = mapped(outputs_size, GL_MAP_READ_BIT)
+        self.input_buffer = gl.allocate(inputs_size, GL_DYNAMIC_COPY, cleanup)
+        self.output_buffer = gl.allocate(outputs_size, GL_DYNAMIC_COPY, cleanup)
 
     def upload(self, size: int) -> None:
-        pass
+        self._copy(self._mapped_inputs, self.input_buffer, size)
 
     def download(self, size: int) -> None:
-        self._gl.MemoryBarrier(GL_CLIENT_MAPPED_BUFFER_BARRIER_BIT | GL_SHADER_STORAGE_BARRIER_BIT)
+        self._gl.MemoryBarrier(GL_BUFFER_UPDATE_BARRIER_BIT | GL_SHADER_STORAGE_BARRIER_BIT)
+        self._copy(self.output_buffer, self._mapped_outputs, size)
         self._gl.Finish()
+
+    def _copy(self, source: int, destination: int, size: int) -> None:
+        self._gl.BindBuffer(GL_COPY_READ_BUFFER, source)
+        self._gl.BindBuffer(GL_COPY_WRITE_BUFFER, destination)
+        self._gl.CopyBufferSubData(GL_COPY_READ_BUFFER, GL_COPY_WRITE_BUFFER, 0, 0, size)
 
 
 class _Copies:
@@ -87,7 +96,6 @@ class _Copies:
         self.input_buffer = gl.allocate(inputs_size, GL_STREAM_DRAW, cleanup)
         self.output_buffer = gl.allocate(outputs_size, GL_STREAM_READ, cleanup)
         self.inputs, self.outputs = np.zeros(inputs_size, np.uint8), np.zeros(outputs_size, np.uint8)
-        gl.BufferSubData(_TARGET, 0, outputs_size, self.outputs.ctypes.data)
 
     def upload(self, size: int) -> None:
         self._gl.BindBuffer(_TARGET, self.input_buffer)
