@@ -1,4 +1,4 @@
-"""Quantized products and sums, rounded exactly as XNNPACK, which is LiteRT's default on a CPU, rounds them.
+"""Quantized products, sums and means, rounded as LiteRT rounds them by default on a CPU (mostly through XNNPACK).
 
 One element that rounds the other way spreads through a quantized network until every later tensor differs. So these
 keep to whole numbers, which float32 adds without error up to 2**24, in whatever order a device takes them.
@@ -11,12 +11,15 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.frontend.tflite.model import Node
-from gpuc.frontend.tflite.values import centred, scale_of
+from gpuc.frontend.tflite.values import centred, scale_of, zero_of
 from gpuc.ir import Tensor
 
 Function = Callable[[Sequence[Tensor | None]], Tensor]
 Kernel = Callable[[Function, Sequence[Tensor], Node], Tensor | None]
 """From an operator's function and its stored operands to its result in whole steps, or None if the types do not suit."""
+
+_HALF = 0.5 + 2**-14
+"""With a margin for a half that float32 computes as a little less."""
 
 
 def product(function: Function, operands: Sequence[Tensor], node: Node, first: int = 0) -> Tensor | None:
@@ -43,3 +46,23 @@ def total(function: Function, operands: Sequence[Tensor], node: Node) -> Tensor 
         return None
     terms = [centred(x, i, np.int32) * round(r * 2**shift) for x, i, r in zip(operands, infos, ratios, strict=True)]
     return ir.apply("shift_right", function(terms) + (1 << shift - 1), shift)
+
+
+def interpolation(function: Function, operands: Sequence[Tensor], node: Node) -> Tensor | None:
+    """For a weighted mean whose halves round up."""
+    if (y := _mean_of_stored(function, operands, node)) is None:
+        return None
+    return ir.apply("floor", y + _HALF) - zero_of(node.outputs[0])
+
+
+def average(function: Function, operands: Sequence[Tensor], node: Node) -> Tensor | None:
+    """For a mean whose halves round away from the stored 0."""
+    if (y := _mean_of_stored(function, operands, node)) is None:
+        return None
+    return ir.apply("trunc", y + ir.apply("sign", y) * _HALF) - zero_of(node.outputs[0])
+
+
+def _mean_of_stored(function: Function, operands: Sequence[Tensor], node: Node) -> Tensor | None:
+    if not node.inputs[0] or node.inputs[0].quantization != node.outputs[0].quantization:
+        return None
+    return function([ir.cast(operands[0], np.float32), *operands[1:]])

@@ -71,7 +71,7 @@ class Scope:
         options = _options(node, operator) | {"node": node, "scope": self}
         if operator.hybrid and node.outputs[0].type == "float32":
             operands = list(map(_signed, operands))
-        if operator.operands is Operands.STORED:
+        if operator.operands is Operands.STORED or (node.operator == "MUL" and node.outputs[0].type == "complex64"):
             return _invoke(operator, operands, options)
         if any(isinstance(x, Complex) for x in operands):
             return _move_complex(operator, operands, options)

@@ -18,6 +18,9 @@ class Complex:
     real: Tensor
     imag: Tensor
 
+    def __mul__(self, other: "Complex") -> "Complex":
+        return Complex(self.real * other.real - self.imag * other.imag, self.real * other.imag + self.imag * other.real)
+
 
 @dataclass(frozen=True)
 class Resource:

@@ -5,11 +5,10 @@ import numpy as np
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.tflite.operators.base import Operator
-from gpuc.frontend.tflite.operators.movement import unpack
 from gpuc.frontend.tflite.values import integer, known
 from gpuc.ir import Operand, Tensor
 from gpuc.ops import math, order
-from gpuc.ops.movement import expand_dims, gather, iota, pad, slice_axes, split
+from gpuc.ops.movement import expand_dims, gather, iota, pad, slice_axes, split, unstack
 
 _GONE = float(np.finfo(np.float32).min)
 """The score of a box that is out of the running."""
@@ -36,8 +35,8 @@ def detection_post_process(
     """Boxes, classes, scores and their count. The slots past the count hold zeros."""
     if scores.shape[0] != 1 or scores.shape[2] - num_classes not in (0, 1):
         raise ModelError(f"it takes one image's scores for {num_classes} classes, not {list(scores.shape)}")
-    boxes = _decode(unpack(encodings)[0], anchors, (y_scale, x_scale), (h_scale, w_scale))
-    scores = slice_axes(unpack(scores)[0], {1: slice(-num_classes, None)})  # Any background class comes first.
+    boxes = _decode(unstack(encodings)[0], anchors, (y_scale, x_scale), (h_scale, w_scale))
+    scores = slice_axes(unstack(scores)[0], {1: slice(-num_classes, None)})  # Any background class comes first.
 
     # Regular suppression treats each class alone. The fast kind lets each box stand for its best class.
     rows = ir.transpose(scores, (1, 0)) if use_regular_nms else expand_dims(ir.reduce("max", scores, [1]), 0)
@@ -94,7 +93,7 @@ def _suppress(boxes: Tensor, scores: Tensor, steps: int, most_overlap: Operand) 
 
 def _overlap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """The areas of the boxes' intersections and of their unions."""
-    first, second = unpack(a, axis=-1), unpack(b, axis=-1)
+    first, second = unstack(a, axis=-1), unstack(b, axis=-1)
     height, width = (
         math.relu(ir.apply("min", first[n + 2], second[n + 2]) - ir.apply("max", first[n], second[n])) for n in (0, 1)
     )

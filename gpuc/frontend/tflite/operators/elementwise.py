@@ -78,6 +78,7 @@ OPERATORS = {
     "ADD": Operator(operator.add, integer=total),
     "ADD_N": Operator(lambda *terms: reduce(operator.add, terms)),
     "ATAN2": Operator(_row("atan2")),
+    "BITCAST": stored(lambda x, *, node: ir.bit_cast(x, dtype_of(node.outputs[0]))),
     "BITWISE_XOR": Operator(_row("xor")),
     "BUCKETIZE": Operator(bucketize),
     "CAST": stored(cast),

@@ -6,11 +6,10 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.frontend.tflite.operators.base import Operands, Operator, moved
-from gpuc.frontend.tflite.operators.movement import unpack
 from gpuc.frontend.tflite.values import integer, integers
 from gpuc.ir import Expr, Shape, Tensor
 from gpuc.ops import math, movement, scatter
-from gpuc.ops.movement import expand_dims, iota
+from gpuc.ops.movement import expand_dims, iota, unstack
 
 
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) -> Tensor:
@@ -54,7 +53,7 @@ def segment_sum(x: Tensor, segments: Tensor) -> Tensor:
 
 def dynamic_update_slice(x: Tensor, update: Tensor, start: Tensor) -> Tensor:
     """The start is clamped so that the update fits."""
-    starts = unpack(math.clip(ir.cast(start, np.int32), 0, np.subtract(x.shape, update.shape)))
+    starts = unstack(math.clip(ir.cast(start, np.int32), 0, np.subtract(x.shape, update.shape)))
     moving = [axis for axis in range(x.rank) if update.shape[axis] != x.shape[axis]]
     inside = ir.constant(True)
     for axis in moving:
@@ -98,7 +97,7 @@ def stablehlo_gather(
         indices = expand_dims(indices, -1)
     starts = [
         expand_dims(math.clip(start, 0, x.shape[axis] - slice_sizes[axis]), *offset_dims)
-        for start, axis in zip(unpack(ir.cast(indices, np.int32), axis=index_vector_dim), start_index_map, strict=True)
+        for start, axis in zip(unstack(ir.cast(indices, np.int32), axis=index_vector_dim), start_index_map, strict=True)
     ]
     sliced = dict(zip((axis for axis in range(x.rank) if axis not in collapsed_slice_dims), offset_dims, strict=True))
     shape = list(starts[0].shape)

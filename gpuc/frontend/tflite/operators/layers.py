@@ -9,7 +9,7 @@ from tflite import Padding
 
 from gpuc import ir
 from gpuc.errors import UnsupportedError
-from gpuc.frontend.tflite.integer import product
+from gpuc.frontend.tflite.integer import average, interpolation, product
 from gpuc.frontend.tflite.model import Node
 from gpuc.frontend.tflite.operators.base import Operator, moved
 from gpuc.frontend.tflite.values import integers
@@ -133,7 +133,7 @@ def _step(extent: int, resized: int, align_corners: bool) -> float:
 
 
 OPERATORS = {
-    "AVERAGE_POOL_2D": Operator(average_pool_2d),
+    "AVERAGE_POOL_2D": Operator(average_pool_2d, integer=average),
     "BATCH_MATMUL": Operator(batch_matmul, integer=product),
     "CONV_2D": Operator(conv_2d, integer=product, hybrid=True),
     "CONV_3D": Operator(convolve),
@@ -145,7 +145,7 @@ OPERATORS = {
     "LOCAL_RESPONSE_NORMALIZATION": Operator(local_response_normalization),
     "LOG_SOFTMAX": Operator(lambda x: math.log_softmax(x, -1)),
     "MAX_POOL_2D": moved(max_pool_2d),
-    "RESIZE_BILINEAR": Operator(resize_bilinear),
+    "RESIZE_BILINEAR": Operator(resize_bilinear, integer=interpolation),
     "RESIZE_NEAREST_NEIGHBOR": moved(resize_nearest_neighbor),
     "SOFTMAX": Operator(softmax),
     "TRANSPOSE_CONV": Operator(transpose_conv, integer=partial(product, first=1)),

@@ -18,11 +18,10 @@ from gpuc.frontend.tflite.model import Node, TensorInfo
 from gpuc.frontend.tflite.operators.base import Operands, Operator
 from gpuc.frontend.tflite.operators.elementwise import activate
 from gpuc.frontend.tflite.operators.layers import dense
-from gpuc.frontend.tflite.operators.movement import unpack
 from gpuc.frontend.tflite.values import centred, scale_of, to_real, to_stored, zero_of
 from gpuc.ir import Tensor
 from gpuc.ops.math import clip, mean
-from gpuc.ops.movement import split, stack
+from gpuc.ops.movement import split, stack, unstack
 
 if TYPE_CHECKING:
     from gpuc.frontend.tflite.lowering import Scope
@@ -150,7 +149,7 @@ def _unroll(operands: Sequence[Any], first: int, state: int, node: Node, scope: 
     layer = kind(given[0], given[first : first + 17], given[state : state + 2], norms, node)
 
     axis = 0 if node.options.get("time_major", True) else 1
-    driven = {n: unpack(ir.with_rank(layer.drive(n), 3), axis=axis) for n in range(4) if layer.weights[n]}
+    driven = {n: unstack(ir.with_rank(layer.drive(n), 3), axis=axis) for n in range(4) if layer.weights[n]}
     hidden, cell = (ir.reshape(x, (driven[_CELL][0].shape[0], -1)) for x in operands[state : state + 2])
     order, outputs = slice(None, None, -1 if reverse else 1), []
     for time in range(len(driven[_CELL]))[order]:

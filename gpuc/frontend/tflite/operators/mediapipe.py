@@ -9,10 +9,9 @@ from gpuc.errors import UnsupportedError
 from gpuc.frontend.tflite.model import Node
 from gpuc.frontend.tflite.operators.base import Operator
 from gpuc.frontend.tflite.operators.layers import window_over
-from gpuc.frontend.tflite.operators.movement import unpack
 from gpuc.ir import Tensor
 from gpuc.ops import order, windows
-from gpuc.ops.movement import expand_dims, gather, iota, move_axis, slice_axes, split, squeeze
+from gpuc.ops.movement import expand_dims, gather, iota, move_axis, slice_axes, split, squeeze, unstack
 from gpuc.ops.windows import Slide
 
 _POOL = ("padding", "stride_w", "stride_h", "filter_w", "filter_h", "fused_activation_function")
@@ -85,7 +84,7 @@ def landmarks_to_transform_matrix(
     points = ir.reshape(landmarks, (landmarks.shape[0], -1, 3))
 
     def pick(*indices: int) -> list[Tensor]:
-        return unpack(gather(points, ir.constant(indices, np.int32), 1), axis=2)[:2]
+        return unstack(gather(points, ir.constant(indices, np.int32), 1), axis=2)[:2]
 
     (left_x, left_y), (right_x, right_y) = pick(left_rotation_idx), pick(right_rotation_idx)
     angle = ir.apply("atan2", right_y - left_y, right_x - left_x) - target_rotation_radians
@@ -128,7 +127,7 @@ def transform_landmarks(landmarks: Tensor, matrix: Tensor, *, node: Node) -> Ten
 
 def _transform(matrix: Tensor, x: Tensor, y: Tensor) -> list[Tensor]:
     """Apply each sample's 4x4 matrix to the points `(x, y, 0, 1)`."""
-    m = unpack(ir.reshape(matrix, (-1, *[1] * (x.rank - 1), 16)), axis=-1)
+    m = unstack(ir.reshape(matrix, (-1, *[1] * (x.rank - 1), 16)), axis=-1)
     return [m[row] * x + m[row + 1] * y + m[row + 3] for row in (0, 4)]
 
 

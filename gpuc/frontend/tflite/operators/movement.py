@@ -33,14 +33,10 @@ def split_v(x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
     return movement.split(x, [x.shape[along] - sum(lengths) - 1 if n == -1 else n for n in lengths], along)
 
 
-def unpack(x: Tensor, *, axis: int = 0) -> list[Tensor]:
-    return [movement.squeeze(part, axis) for part in movement.split(x, [1] * x.shape[axis], axis)]
-
-
 def slice_(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     sizes = integers(size, "size")
     if not begin.static and -1 not in sizes:
-        starts = unpack(ir.cast(begin, np.int32))
+        starts = movement.unstack(ir.cast(begin, np.int32))
         return ir.view(x, sizes, lambda *i: [i[axis] + i[x.rank + axis] for axis in range(x.rank)], lookups=starts)
     ranges = zip(integers(begin, "start"), sizes, strict=True)
     return movement.slice_axes(x, {axis: slice(at, None if n == -1 else at + n) for axis, (at, n) in enumerate(ranges)})
@@ -191,6 +187,6 @@ OPERATORS = {
     "STRIDED_SLICE": moved(strided_slice),
     "TILE": moved(lambda x, multiples: movement.tile(x, integers(multiples, "number of repeats"))),
     "TRANSPOSE": moved(lambda x, order: ir.transpose(x, integers(order, "order of axes"))),
-    "UNPACK": moved(unpack),
+    "UNPACK": moved(lambda x, *, axis=0: movement.unstack(x, axis)),
     "ZEROS_LIKE": Operator(lambda x: ir.broadcast_to(ir.constant(0, x.dtype), x.shape)),
 }

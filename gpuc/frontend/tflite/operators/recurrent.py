@@ -9,10 +9,9 @@ from gpuc.frontend.tflite.model import Node
 from gpuc.frontend.tflite.operators.base import Operator
 from gpuc.frontend.tflite.operators.elementwise import activate
 from gpuc.frontend.tflite.operators.layers import add_bias, dense
-from gpuc.frontend.tflite.operators.movement import unpack
 from gpuc.frontend.tflite.values import to_real, to_stored
 from gpuc.ir import Tensor
-from gpuc.ops.movement import expand_dims, slice_axes, stack
+from gpuc.ops.movement import expand_dims, slice_axes, stack, unstack
 
 if TYPE_CHECKING:
     from gpuc.frontend.tflite.lowering import Scope
@@ -32,7 +31,7 @@ def rnn(
 ) -> Tensor:
     """A sequence, or with a matrix for input one step."""
     axis, outputs = 0 if time_major else 1, []
-    for driven in unpack(dense(ir.with_rank(x, 3), weights, bias), axis=axis):
+    for driven in unstack(dense(ir.with_rank(x, 3), weights, bias), axis=axis):
         hidden = activate(driven + dense(hidden, recurrent), fused_activation_function)
         outputs.append(hidden)
     scope.variables.write_tensor(node.inputs[4], hidden)

@@ -1,0 +1,23 @@
+"""Fourier transforms, as products with constant matrices. A complex number is a last axis of length 2."""
+
+import numpy as np
+
+from gpuc import ir
+from gpuc.errors import UnsupportedError
+from gpuc.ir import Tensor
+
+_LARGEST_MATRIX = 1 << 27
+
+
+def dft(x: Tensor, length: int, bins: int) -> Tensor:
+    """The first `bins` frequencies along the last axis but one, which zeros extend to `length`.
+
+    A last axis of length 1 holds real numbers.
+    """
+    *rows, given, parts = x.shape
+    if max(given * parts * bins * 2, length) > _LARGEST_MATRIX:
+        raise UnsupportedError(f"a Fourier transform of {length} points is too long")
+    roots = np.exp(-2j * np.pi / length * np.arange(length)).astype(np.complex64)
+    factors = roots[np.outer(np.arange(given), np.arange(bins)) % length]
+    matrix = np.stack([factors, factors * 1j][:parts], axis=1).view(np.float32)
+    return ir.reshape(ir.contract(x, ir.constant(matrix), depth=2), (*rows, bins, 2))

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from gpuc.errors import UnsupportedError
+from gpuc.frontend import Request, load_graph
+from tests.frontend.tflite.builder import Builder
+from tests.harness import noise
+
+
+def function(m, name, *constants):
+    body = m.subgraph()
+    body.op(name, body.input(3, 5), *constants, shape=(3, 5))
+    return body.index
+
+
+def test_a_composite_runs_its_decomposition():
+    m = Builder()
+    inner, outer = function(m, "TANH"), m.subgraph()
+    options = {"shape": (3, 5), "composite_attributes": [0, 0, 36, 1]}
+    outer.op(
+        "STABLEHLO_COMPOSITE",
+        outer.op("MUL", outer.input(3, 5), 3.0, shape=(3, 5)),
+        decomposition_subgraph_index=inner,
+        **options,
+    )
+    x = m.input(3, 5)
+    for _ in range(2):
+        x = m.op("STABLEHLO_COMPOSITE", x, decomposition_subgraph_index=outer.index, **options)
+    for graph in m.graph, outer.graph:
+        for node in graph.operators:
+            if node.builtinOptions2:
+                node.builtinOptions2.name = "test.layer"
+    m.check()
+
+
+def test_branches():
+    m = Builder()
+    x, branches = m.input(3, 5), {"then_subgraph_index": function(m, "TANH"), "else_subgraph_index": function(m, "NEG")}
+    for value in True, False:
+        m.op("IF", m.feed(np.array([value])), x, like=x, **branches)
+        m.op("IF", np.array(value), x, like=x, **branches)
+    m.check()
+
+
+def loop(turns):
+    m = Builder()
+    test, body = m.subgraph(), m.subgraph()
+    counter, limit, _ = test.input(dtype=np.int32), test.input(dtype=np.int32), test.input(3, 5)
+    test.op("LESS", counter, limit, to=bool)
+    counter, limit, x = body.input(dtype=np.int32), body.input(dtype=np.int32), body.input(3, 5)
+    stepped = body.op("TANH", body.op("ADD", x, body.op("GATHER", noise(4, 5), counter, to=np.float32)))
+    body.output(body.op("ADD", counter, 1), limit, stepped)
+    subgraphs = {"cond_subgraph_index": test.index, "body_subgraph_index": body.index}
+    m.output(m.op("WHILE", 0, turns(m), m.input(3, 5), out=[np.int32, np.int32, np.float32], **subgraphs)[2])
+    return m
+
+
+def test_a_loop_of_fixed_length_is_unrolled():
+    loop(lambda m: 4).check()
+
+
+def test_a_data_dependent_loop_is_refused():
+    with pytest.raises(UnsupportedError, match=r"WHILE .*number of turns.*data-dependent"):
+        load_graph(loop(lambda m: m.input(dtype=np.int32)).build(), Request())
+
+
+def test_endless_recursion_is_refused():
+    m = Builder()
+    m.op("STABLEHLO_COMPOSITE", m.input(3), decomposition_subgraph_index=0)
+    with pytest.raises(UnsupportedError, match="call each other"):
+        load_graph(m.build(), Request())
