@@ -1,7 +1,9 @@
 """The second step of fusion: links stages into chains, one for each dispatch, wherever the cost model sees a gain."""
 
 from collections.abc import Container, Sequence
+from math import inf
 
+from gpuc.errors import UnsupportedError
 from gpuc.ir import Tensor
 from gpuc.kernels.cost import choose_schedule
 from gpuc.kernels.kernel import Chain, Kernel, Reach, Stage, rows_of
@@ -20,6 +22,8 @@ def form_kernels(stages: Sequence[Stage], target: Target, apart: Container[Tenso
         latest = max((owners.get(x, 0) for x in stage.reads), default=0)
         best, best_chain = len(chains), Chain((stage,))
         least = choose_schedule(best_chain, target)[1]
+        if least == inf:
+            raise UnsupportedError(f"{', '.join(map(repr, stage.origin))} needs a longer loop than a shader may run.")
         for n in dict.fromkeys([latest, *range(max(latest, len(chains) - _LOOK_BACK), len(chains))] if chains else []):
             reaches = [reach for x, reach in stage.reads.items() if owners.get(x) == n]
             longer = Chain((*chains[n].stages, stage))

@@ -164,7 +164,9 @@ def _estimate(rows: int, work: _Work, grid: _Grid, target: Target) -> _Estimates
     resident = np.minimum(target.registers / (32 + 24 * m * n + 2 * step.loads), target.resident_threads)
     waves = np.maximum(np.ceil(share) / np.maximum(resident / threads, 1), 1)
     cycles = waves * latency + (np.ceil(share) + share * target.thrift) * busy
-    fits = (m <= owned) & (threads * (32 + 4 * m * n + 2 * step.loads) <= target.registers)
+    unrolled = np.where(steps * step.loads <= 128, steps, 1)
+    cycles = cycles + target.code * (unrolled * step.loads + m * n + each * work.epilogue.loads + parted * split)
+    fits = (m <= owned) & (threads * (32 + 4 * m * n + np.minimum(2 * step.loads, 128)) <= target.registers)
     return _Estimates(
         tiles,
         np.where(fits, cycles, np.inf),

@@ -36,6 +36,8 @@ class Target:
     launch: float = 56
     """Of one workgroup."""
     dispatch: float = 10_000
+    code: float = 0
+    """What each load or store in a shader's text is charged, for the driver's time in compiling it."""
 
     def for_batches(self) -> "Target":
         """The share of the device that each sample has in a batch of middling size."""
@@ -50,8 +52,8 @@ def target_for_device(limits: Limits, cores: int | None, software: bool) -> Targ
     return replace(host, accumulators=16, cores=cores) if cores else replace(host, cores=16)
 
 
-# llvmpipe loads lane by lane, and hands a workgroup's threads round at each barrier.
+# llvmpipe loads one lane at a time, which is nearly all of its running time and of its compiling time.
 _PROCESSOR: dict = {
-    "subgroup": 8, "registers": 1 << 30, "issue": 2, "stall": 0, "line": 0, "least_load": 30, "bandwidth": 16,
-    "latency": 0, "barrier": 2000, "launch": 1000, "dispatch": 100_000,
+    "subgroup": 8, "registers": 1 << 30, "issue": 1, "stall": 0, "line": 0, "least_load": 600, "latency": 0,
+    "barrier": 2000, "launch": 2000, "dispatch": 150_000, "code": 500_000,
 }  # fmt: skip
