@@ -38,7 +38,7 @@ def _best_indices(x: Tensor, k: int, largest: bool) -> Tensor:
     block = max(4 * k, _SORT_BLOCK)
     if n <= 2 * block or not k:
         return _rank_and_pick(x, k, largest)
-    blocks = _in_blocks(x, x.rank - 1, block, neutral("max" if largest else "min", x.dtype))
+    blocks = in_blocks(x, x.rank - 1, block, neutral("max" if largest else "min", x.dtype))
     local = _rank_and_pick(blocks, k, largest)
     flat = (*rows, local.shape[-2] * k)
     winners = _best_indices(ir.reshape(gather_elements(blocks, local, -1), flat), k, largest)
@@ -67,14 +67,14 @@ def cumulative(function: str, x: Tensor, axis: int, exclusive: bool = False, rev
         shape = (*x.shape[:axis], n, *x.shape[axis:])
         earlier = ir.view(x, shape, lambda *i: [*i[:axis], i[axis + 1] - i[axis] - exclusive, *i[axis + 2 :]], fill)
         return ir.reduce(function, earlier, [axis])
-    blocks = _in_blocks(x, axis, _SCAN_BLOCK, fill)
+    blocks = in_blocks(x, axis, _SCAN_BLOCK, fill)
     carried = cumulative(function, ir.reduce(function, blocks, [axis + 1], keepdims=True), axis, exclusive=True)
     y = ir.apply(function, cumulative(function, blocks, axis + 1, exclusive), carried)
     y = ir.reshape(y, (*x.shape[:axis], y.shape[axis] * _SCAN_BLOCK, *x.shape[axis + 1 :]))
     return slice_axes(y, {axis: slice(n)})
 
 
-def _in_blocks(x: Tensor, axis: int, block: int, fill: float) -> Tensor:
+def in_blocks(x: Tensor, axis: int, block: int, fill: float) -> Tensor:
     """Split an axis in two, the second of length `block`."""
     x = pad(x, [(0, -n % block if a == axis else 0) for a, n in enumerate(x.shape)], fill=fill)
     return ir.reshape(x, (*x.shape[:axis], x.shape[axis] // block, block, *x.shape[axis + 1 :]))

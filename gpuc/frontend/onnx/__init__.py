@@ -2,6 +2,7 @@
 
 from gpuc.frontend.onnx.model import load_onnx
 from gpuc.frontend.onnx.operands import NotConstantError
-from gpuc.frontend.onnx.registry import NEWEST_OPSET, supported_operators
+from gpuc.frontend.onnx.registry import supported_operators
+from gpuc.frontend.onnx.schemas import NEWEST_OPSET
 
 __all__ = ["NEWEST_OPSET", "NotConstantError", "load_onnx", "supported_operators"]

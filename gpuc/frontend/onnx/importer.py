@@ -12,8 +12,8 @@ from onnx import AttributeProto, NodeProto
 from gpuc import ir
 from gpuc.errors import GpucError, ModelError, UnsupportedError
 from gpuc.frontend.onnx import registry
-from gpuc.frontend.onnx.functions import standard_body
 from gpuc.frontend.onnx.operands import NotConstantError, Value
+from gpuc.frontend.onnx.schemas import check_against_schema, standard_body
 from gpuc.frontend.onnx.weights import Weights
 
 MAX_NODES = 500_000
@@ -94,31 +94,44 @@ class Importer:
         if self._nodes > MAX_NODES or scope.depth > MAX_NESTING:
             raise ModelError(f"The model has more than {MAX_NODES:,} nodes, or nests more than {MAX_NESTING} deep.")
         for node in _in_order(nodes):
-            label = scope.label or f"{node.op_type} {_name(node)}"
-            try:
-                with explaining(f"{node.op_type} node {_name(node)!r}"), ir.source_ops(label):
-                    self._define(node, self._lower_node(node, scope, label), scope)
-            except (_Blocked, UnsupportedError) as error:
-                if isinstance(error, UnsupportedError):
-                    self._record(label, str(error))
-                if isinstance(error, NotConstantError):
-                    self._deciding_inputs |= error.inputs
-                self._survey([node])
-                scope.blocked.update(node.output)
+            if not self._try_node(node, scope):
+                scope.blocked.update(filter(None, node.output))
         return [_look_up(name, scope) for name in outputs]
+
+    def _try_node(self, node: NodeProto, scope: Scope) -> bool:
+        """Define the node's outputs, or record why not."""
+        known = self._function(node) or registry.is_supported(_qualified(node))
+        if not known or not scope.blocked.isdisjoint(node.input):
+            # What is blocked in one of ONNX's own bodies is no more to blame than the node that is on record.
+            self._survey([] if known and scope.label else [node])
+            return False
+        label = scope.label or _label(node)
+        try:
+            with explaining(f"{node.op_type} node {_name(node)!r}"), ir.source_ops(label):
+                self._define(node, self._lower_node(node, scope, label), scope)
+        except _Blocked:
+            return False
+        except UnsupportedError as error:
+            self._record(label, str(error))
+            self._deciding_inputs.update(error.inputs if isinstance(error, NotConstantError) else ())
+            self._survey(_inner_nodes(node))
+            return False
+        return True
+
+    def _function(self, node: NodeProto) -> onnx.FunctionProto | None:
+        return self._functions.get((node.domain, node.op_type, node.overload))
 
     def _lower_node(self, node: NodeProto, scope: Scope, label: str) -> Sequence[Value]:
         inputs = [_look_up(name, scope) for name in node.input]
         attributes = {a.name: scope.attributes.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
         given = {name: a for name, a in attributes.items() if a is not None}
-        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+        if function := self._function(node):
             return self._call(function, node, inputs, given, scope)
         name, opset = _qualified(node), scope.opsets.get(_domain(node.domain), 1)
+        check_against_schema(name, inputs, opset)
         if name in registry.FUNCTIONS:
             body, given = standard_body(node, inputs, given, opset)
             return self._call(body, node, inputs, given, replace(scope, label=label))
-        if name not in registry.OPERATORS:
-            raise _Blocked
         arguments = {name: self._attribute(a, scope) for name, a in given.items() if not name.startswith("_")}
         if name == "Split":
             arguments.setdefault("num_outputs", len(node.output))
@@ -171,14 +184,13 @@ class Importer:
         """Record the unsupported operators among nodes that were not lowered, and in their functions and subgraphs."""
         for node in nodes:
             name = _qualified(node)
-            if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            if function := self._function(node):
                 if id(function) not in self._surveyed:
                     self._surveyed.add(id(function))
                     self._survey(function.node)
-            elif not registry.is_supported(name):
-                self._record(f"{name} {_name(node)}", registry.REFUSED.get(name, "gpuc has no such operator"))
-            for graph in _subgraphs(node):
-                self._survey(graph.node)
+            elif name in registry.REFUSED or not registry.is_supported(name):
+                self._record(_label(node), registry.REFUSED.get(name, "gpuc has no such operator"))
+            self._survey(_inner_nodes(node))
 
     def _record(self, label: str, reason: str) -> None:
         operator, _, node = label.partition(" ")
@@ -221,12 +233,20 @@ def _subgraphs(node: NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
 
 
+def _inner_nodes(node: NodeProto) -> list[NodeProto]:
+    return [inner for graph in _subgraphs(node) for inner in graph.node]
+
+
 def _domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
 
 
 def _qualified(node: NodeProto) -> str:
     return f"{node.domain}.{node.op_type}" if _domain(node.domain) else node.op_type
+
+
+def _label(node: NodeProto) -> str:
+    return f"{_qualified(node)} {_name(node)}"
 
 
 def _name(node: NodeProto) -> str:

@@ -4,14 +4,14 @@ import hashlib
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError
 
 from gpuc import ir
 from gpuc.artifact.records import Origin
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.onnx.importer import Importer, Scope, explaining, opset_versions
 from gpuc.frontend.onnx.operands import dtype_of
-from gpuc.frontend.onnx.registry import NEWEST_OPSET
+from gpuc.frontend.onnx.schemas import NEWEST_OPSET
 from gpuc.frontend.onnx.weights import Weights
 from gpuc.frontend.request import Declared, Request
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
-from onnx import defs
 
 from gpuc import ir
 from gpuc.errors import UnsupportedError
@@ -16,6 +15,7 @@ from gpuc.frontend.onnx.operators import (
     indexing,
     linear,
     normalization,
+    packing,
     pointwise,
     quantized,
     recurrent,
@@ -30,9 +30,6 @@ from gpuc.frontend.onnx.operators.pointwise import row, variadic
 from gpuc.frontend.onnx.operators.quantized import either_layout, qlinear
 from gpuc.frontend.onnx.operators.reductions import combining, reduction, softmax_versions
 from gpuc.ops import math, movement
-
-OLDEST_OPSET = 7
-NEWEST_OPSET = min(29, defs.onnx_opset_version())
 
 # An operator whose meaning changed maps each opset where it did to a function.
 OPERATORS: dict[str, Operator | Mapping[int, Operator]] = {
@@ -148,6 +145,7 @@ OPERATORS: dict[str, Operator | Mapping[int, Operator]] = {
     "ArgMin": reductions.arg_extreme("min"),
     "CumProd": reductions.cumulative("mul"),
     "CumSum": reductions.cumulative("add"),
+    "LogCumSumExp": reductions.log_cum_sum_exp,
     "ReduceL1": reduction(reductions.l1),
     "ReduceL2": reduction(reductions.l2),
     "ReduceLogSum": reduction(reductions.log_sum),
@@ -197,10 +195,12 @@ OPERATORS: dict[str, Operator | Mapping[int, Operator]] = {
     "MelWeightMatrix": signal.mel_weight_matrix,
     "RNN": recurrent.rnn,
     "STFT": signal.stft,
-    # Control flow, sequences and optionals.
+    # What constants must decide: control flow, selections, sequences and optionals.
+    "Compress": control.compress,
     "ConcatFromSequence": control.concat_from_sequence,
     "If": control.branch,
     "Loop": control.loop,
+    "NonZero": control.non_zero,
     "Optional": lambda x=None, *, type=None: x,
     "OptionalGetElement": control.optional_get_element,
     "OptionalHasElement": lambda x=None: ir.constant(x is not None),
@@ -217,9 +217,17 @@ OPERATORS: dict[str, Operator | Mapping[int, Operator]] = {
     "DequantizeLinear": quantized.dequantize_linear,
     "DynamicQuantizeLinear": quantized.dynamic_quantize_linear,
     "MatMulInteger": quantized.matmul_integer,
+    "Pack": packing.pack,
     "QLinearConv": quantized.qlinear_conv,
     "QLinearMatMul": quantized.qlinear_matmul,
     "QuantizeLinear": quantized.quantize_linear,
+    "Unpack": packing.unpack,
+    # Experimental before opset 10, and still in models converted then.
+    "Affine": pointwise.affine,
+    "Crop": shapes.crop,
+    "DynamicSlice": shapes.strided_slice,
+    "ImageScaler": pointwise.image_scaler,
+    "ScaledTanh": pointwise.scaled_tanh,
     # What ONNX Runtime's quantizer writes.
     "com.microsoft.DequantizeLinear": quantized.dequantize_linear,
     "com.microsoft.DynamicQuantizeLSTM": quantized.dynamic_quantize_lstm,
@@ -239,7 +247,9 @@ OPERATORS: dict[str, Operator | Mapping[int, Operator]] = {
     "com.microsoft.QuantizeLinear": quantized.quantize_linear,
     # What ONNX Runtime's optimiser writes.
     "SimplifiedLayerNormalization": normalization.rms_normalization,
+    "com.microsoft.Attention": fused.attention,
     "com.microsoft.BiasGelu": fused.bias_gelu,
+    "com.microsoft.EmbedLayerNormalization": fused.embed_layer_normalization,
     "com.microsoft.FastGelu": fused.fast_gelu,
     "com.microsoft.FusedMatMul": fused.fused_matmul,
     "com.microsoft.Gelu": pointwise.gelu,
@@ -260,41 +270,30 @@ FUNCTIONS = frozenset(
         "HammingWindow",
         "HannWindow",
         "LinearAttention",
-        "LogCumSumExp",
         "MeanVarianceNormalization",
         "Mish",
         "NegativeLogLikelihoodLoss",
-        "Pack",
         "RotaryEmbedding",
         "Shrink",
         "SoftmaxCrossEntropyLoss",
         "SwiGLU",
-        "Unpack",
     }
 )
 """The operators that are compiled through ONNX's own bodies for them."""
 
 REFUSED = {
-    **dict.fromkeys(["Compress", "NonMaxSuppression", "NonZero", "Unique"], "its shape depends on the data"),
+    **dict.fromkeys(["NonMaxSuppression", "Unique"], "its shape depends on the data"),
+    **dict.fromkeys(["Compress", "If", "Loop", "NonZero"], control.UNDECIDED),
     **dict.fromkeys(
         ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"],
         "it draws random numbers",
     ),
 }
-"""Why some operators can never be compiled."""
+"""Why some operators cannot be compiled, always or unless constants decide them."""
 
 
 def find(name: str, opset: int) -> Operator:
-    """A model older than the oldest opset may still use the operators that had not changed by then."""
     entry = OPERATORS[name]
-    if (
-        opset < OLDEST_OPSET
-        and defs.has(name, OLDEST_OPSET)
-        and defs.get_schema(name, OLDEST_OPSET).since_version > opset
-    ):
-        raise UnsupportedError(
-            f"its form in opset {opset} is too old, so convert the model with onnx.version_converter"
-        )
     if not isinstance(entry, Mapping):
         return entry
     if opset < min(entry):

@@ -1,4 +1,4 @@
-"""Branches, loops and sequences, all of which constants must decide, so that none is left at run time."""
+"""Branches, loops, selections and sequences, all of which constants must decide, so that none is left at run time."""
 
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -7,29 +7,41 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
-from gpuc.frontend.onnx.operands import Value, check_steps, integer, ints
+from gpuc.frontend.onnx.operands import Value, check_steps, integer, ints, known
 from gpuc.ir import Tensor
-from gpuc.ops.movement import split, squeeze, stack, unstack
+from gpuc.ops.movement import gather, split, squeeze, stack, unstack
 
 Subgraph = Callable[..., list]
 """Lowers the subgraph on these inputs."""
 
+UNDECIDED = "gpuc compiles it only where constants decide it, not the data"
 
-def _decided(x: Tensor, what: str) -> int:
+
+def _decided(x: Tensor) -> np.ndarray:
     if not x.static:
-        raise UnsupportedError(f"its {what} depends on the data")
-    return integer(x)
+        raise UnsupportedError(UNDECIDED)
+    return known(x)
+
+
+def non_zero(x: Tensor) -> Tensor:
+    """PyTorch writes `arange` with this before opset 11."""
+    return ir.constant(np.nonzero(np.atleast_1d(_decided(x))), np.int64)
+
+
+def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    chosen = squeeze(non_zero(condition), 0)
+    return gather(ir.reshape(x, [x.size]), chosen, 0) if axis is None else gather(x, chosen, axis)
 
 
 def branch(cond: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
-    return tuple(then_branch() if _decided(cond, "condition") else else_branch())
+    return tuple(then_branch() if _decided(cond) else else_branch())
 
 
 def loop(m: Tensor | None = None, cond: Tensor | None = None, *state: Value, body: Subgraph) -> tuple[Value, ...]:
-    trips = None if m is None else _decided(m, "trip count")
+    trips = None if m is None else _decided(m).item()
     going, carried, scanned = ir.constant(True) if cond is None else cond, list(state), []
     for step in count() if trips is None else range(trips):
-        if cond is not None and not _decided(going, "condition"):
+        if cond is not None and not _decided(going):
             break
         check_steps(step + 1)
         going, *results = body(ir.constant(step, np.int64), going, *carried)
@@ -69,17 +81,17 @@ def scan(
 
 
 def sequence_at(sequence: list[Tensor], position: Tensor) -> Tensor:
-    return sequence[_decided(position, "position")]
+    return sequence[_decided(position).item()]
 
 
 def sequence_insert(sequence: list[Tensor], tensor: Tensor, position: Tensor | None = None) -> list[Tensor]:
-    at = len(sequence) if position is None else _decided(position, "position")
+    at = len(sequence) if position is None else _decided(position).item()
     return [*sequence[:at], tensor, *sequence[at:]]
 
 
 def sequence_erase(sequence: list[Tensor], position: Tensor | None = None) -> list[Tensor]:
     rest = list(sequence)
-    del rest[-1 if position is None else _decided(position, "position")]
+    del rest[-1 if position is None else _decided(position).item()]
     return rest
 
 

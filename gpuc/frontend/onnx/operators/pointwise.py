@@ -1,5 +1,6 @@
 """Arithmetic, logic, casts and activations."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -84,6 +85,18 @@ def expm1(x: Tensor) -> Tensor:
 def log1p(x: Tensor) -> Tensor:
     series = x * (x * (x * (x * -0.25 + 1 / 3) - 0.5) + 1)
     return ir.apply("where", ir.apply("abs", x) < 0.03, series, ir.apply("log", x + 1))
+
+
+def affine(x: Tensor, *, alpha: float = 1, beta: float = 0) -> Tensor:
+    return x * alpha + beta
+
+
+def image_scaler(x: Tensor, *, scale: float = 1, bias: Sequence[float] = (0,)) -> Tensor:
+    return x * scale + np.reshape(bias, (-1, 1, 1))
+
+
+def scaled_tanh(x: Tensor, *, alpha: float = 1, beta: float = 1) -> Tensor:
+    return ir.apply("tanh", x * beta) * alpha
 
 
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:

@@ -16,22 +16,14 @@ Step = Callable[..., Sequence[Tensor]]
 """From one step's projected input and the states before it, the states after it. The first is the output."""
 
 
-def _affine(x: Tensor, alpha: float = 1, beta: float = 0) -> Tensor:
-    return x * alpha + beta
-
-
-def _scaled_tanh(x: Tensor, alpha: float = 1, beta: float = 1) -> Tensor:
-    return ir.apply("tanh", x * beta) * alpha
-
-
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Sequence[str]]] = {
     "relu": (math.relu, []),
     "tanh": (pointwise.row("tanh"), []),
     "sigmoid": (pointwise.row("sigmoid"), []),
-    "affine": (_affine, ["alpha", "beta"]),
+    "affine": (pointwise.affine, ["alpha", "beta"]),
     "leakyrelu": (pointwise.leaky_relu, ["alpha"]),
     "thresholdedrelu": (pointwise.thresholded_relu, ["alpha"]),
-    "scaledtanh": (_scaled_tanh, ["alpha", "beta"]),
+    "scaledtanh": (pointwise.scaled_tanh, ["alpha", "beta"]),
     "hardsigmoid": (pointwise.hard_sigmoid, ["alpha", "beta"]),
     "elu": (math.elu, ["alpha"]),
     "softsign": (pointwise.softsign, []),

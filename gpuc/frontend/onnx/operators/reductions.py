@@ -9,7 +9,7 @@ from gpuc.frontend.onnx.operands import Ints, Operator, in_float32, integer, int
 from gpuc.frontend.onnx.operators.shapes import flatten
 from gpuc.ir import Tensor
 from gpuc.ops import math, order
-from gpuc.ops.movement import iota, squeeze
+from gpuc.ops.movement import iota, pad, squeeze
 
 Combine = Callable[[Tensor, Sequence[int]], Tensor]
 """Reduces these axes to length 1."""
@@ -53,9 +53,12 @@ def log_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
-    peak = ir.reduce("max", _real(x), axes, keepdims=True)
-    peak = ir.apply("where", ir.apply("isinf", peak), 0, peak)
+    peak = _finite(ir.reduce("max", _real(x), axes, keepdims=True))
     return log_sum(ir.apply("exp", _real(x) - peak), axes) + peak
+
+
+def _finite(peak: Tensor) -> Tensor:
+    return ir.apply("where", ir.apply("isinf", peak), 0, peak)
 
 
 def _real(x: Tensor) -> Tensor:
@@ -75,6 +78,17 @@ def cumulative(function: str) -> Operator:
         return order.cumulative(function, x, integer(axis), bool(exclusive), bool(reverse))
 
     return operator
+
+
+@in_float32
+def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
+    """No one peak suits every prefix, so each round joins two prefixes about their own, doubling the length."""
+    axis, reach = ir.normalize_axis(axis, x.rank), 1
+    while reach < x.shape[axis]:
+        earlier = pad(x, [(reach, -reach) if n == axis else (0, 0) for n in range(x.rank)], fill=-np.inf)
+        peak = _finite(ir.apply("max", x, earlier))
+        x, reach = ir.apply("log", ir.apply("exp", x - peak) + ir.apply("exp", earlier - peak)) + peak, 2 * reach
+    return x
 
 
 def top_k(x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:

@@ -97,6 +97,12 @@ def strided_slice(
     return movement.slice_axes(data, slices)
 
 
+def crop(x: Tensor, *, border: Sequence[int], scale: Sequence[int] = ()) -> Tensor:
+    left, top, right, bottom = border
+    height, width = scale or (x.shape[2] - top - bottom, x.shape[3] - left - right)
+    return movement.slice_axes(x, {2: slice(top, top + height), 3: slice(left, left + width)})
+
+
 def pad(
     data: Tensor,
     pads: Ints,

@@ -87,8 +87,10 @@ def conv_transpose(
     for axis, (slide, extent) in enumerate(zip(window, space, strict=True)):
         extra = output_padding[axis] if output_padding else 0
         if output_shape or same:
-            wanted = output_shape[axis - len(space)] if output_shape else extent * slide.stride
-            excess = (extent - 1) * slide.stride + slide.span + extra - wanted
+            natural = (extent - 1) * slide.stride + slide.span + extra
+            excess = natural - (
+                output_shape[axis - len(space)] if output_shape else min(extent * slide.stride, natural)
+            )
             before = (max(excess, 0) + (auto_pad != "SAME_UPPER")) // 2
             slide = replace(slide, before=before, after=excess - before)
         window[axis] = replace(slide, after=slide.after - extra)

@@ -1,13 +1,35 @@
-"""The bodies that ONNX itself gives for some operators, in terms of simpler ones."""
+"""What ONNX itself says of an operator: the inputs that it takes, and for some, a body made of simpler ones."""
 
 from collections.abc import Mapping, Sequence
 
 import onnx
 from onnx import AttributeProto
 
-from gpuc.errors import ModelError
+from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.onnx.operands import Value
 from gpuc.ir import Tensor
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
+
+
+def check_against_schema(name: str, inputs: Sequence[Value], opset: int) -> None:
+    """A model from before the oldest opset may still use the operators that had not changed by then."""
+    if not onnx.defs.has(name, version := max(opset, OLDEST_OPSET)):
+        version = NEWEST_OPSET  # ONNX Runtime had some operators, such as LayerNormalization, before ONNX did.
+    if not onnx.defs.has(name, version):
+        return
+    schema = onnx.defs.get_schema(name, version)
+    if opset < schema.since_version <= OLDEST_OPSET:
+        raise UnsupportedError(
+            f"its form in opset {opset} is too old, so convert the model with onnx.version_converter"
+        )
+    if not schema.min_input <= len(inputs) <= schema.max_input:
+        raise ModelError(f"it cannot take {len(inputs)} inputs")
+    for n, x in enumerate(inputs):
+        formal = schema.inputs[min(n, len(schema.inputs) - 1)]
+        if x is None and formal.option.name != "Optional" and not any("optional" in t for t in formal.types):
+            raise ModelError(f"its input {formal.name} is missing")
 
 
 def standard_body(
