@@ -52,6 +52,8 @@ def view(
         if fill is None:
             raise ModelError("it takes elements from an empty tensor")
         return broadcast_to(constant(fill, x.dtype), shape)
+    if broadcast_shapes(shape, *(v.shape for v in lookups)) != shape:
+        raise ModelError(f"its indices do not broadcast to {list(shape)}")
     axes = axes_of(shape)
     source = tuple(
         ZERO + i
