@@ -42,6 +42,12 @@ class Request:
             for n, length in zip(declared[name] or (), given_shape, strict=False):
                 if isinstance(n, str) and _is_named(n):
                     dims.setdefault(n, length)
+        for name, shape in declared.items():
+            batch = _batch_axis(shape) if shape and name not in self.shapes else None
+            if shape and batch is not None and isinstance(symbol := shape[batch], str) and _is_named(symbol):
+                if symbol not in dims and self.batch is None:
+                    _log.info("The batch dimension %r is not set, so it is 1. Change that with --dim.", symbol)
+                dims.setdefault(symbol, self.batch or 1)
         shapes = {name: self._fix(name, shape, dims) for name, shape in declared.items()}
         if flags := [flag for name, shape in shapes.items() for flag in _missing_flags(name, shape)]:
             raise ModelError(f"The model leaves some dimensions open. Add {' '.join(dict.fromkeys(flags))}")
@@ -54,7 +60,7 @@ class Request:
         fixed = bool(declared) and isinstance(declared[0], int)  # type: ignore[index]
         if shape and self.batch is not None and (self.rebatch or not fixed):
             shape[0] = self.batch
-        elif len(shape) > 1 and (shape[0] is None or isinstance(shape[0], str)):
+        elif declared and _batch_axis(declared) == 0 and (shape[0] is None or isinstance(shape[0], str)):
             _log.info("The batch dimension of input %r is not set, so it is 1. Change that with --shape.", name)
             shape[0] = 1
         return shape
@@ -63,6 +69,12 @@ class Request:
 def _is_named(dimension: int | str | None) -> bool:
     """Some exporters write `?` or the like for every open dimension, which does not make them equal."""
     return isinstance(dimension, str) and any(c.isalpha() for c in dimension) and dimension != "None"
+
+
+def _batch_axis(shape: Sequence[int | str | None]) -> int | None:
+    """The axis that is named as the batch, or else the first of several."""
+    named = [axis for axis, n in enumerate(shape) if isinstance(n, str) and "batch" in n.lower()]
+    return named[0] if named else 0 if len(shape) > 1 else None
 
 
 def _describe(shape: Sequence[int | str | None]) -> str:

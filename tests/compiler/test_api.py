@@ -24,7 +24,16 @@ OPEN = model_of("g (float[batch, tokens, 3] x) => (float[batch, tokens, 3] y) { 
 def test_an_open_batch_becomes_1_and_says_so(caplog):
     with caplog.at_level(logging.INFO, "gpuc"):
         assert gpuc.compile(OPEN, dims={"tokens": 5}).inputs[0].shape == (1, 5, 3)
-    assert "batch dimension of input 'x'" in caplog.text
+    assert "batch dimension 'batch' is not set, so it is 1" in caplog.text
+
+
+def test_the_batch_is_found_by_its_name_on_any_axis_and_nothing_else_is_guessed():
+    source = model_of(
+        "g (float[steps, batch, 3] x, float[batch] z) => (float[] y, float[] w) { y = Relu(x) w = Relu(z) }"
+    )
+    assert [x.shape for x in gpuc.compile(source, dims={"steps": 4}).inputs] == [(4, 1, 3), (1,)]
+    with pytest.raises(gpuc.ModelError, match=r"Add --dim steps=N$"):
+        gpuc.compile(source)
 
 
 @pytest.mark.parametrize(
