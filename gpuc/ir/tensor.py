@@ -158,12 +158,15 @@ def apply(function: str, *operands: Operand) -> Tensor:
     return build(Map(function), inputs, shape, np.dtype(bool) if row.predicate else dtype)
 
 
-def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """Convert as C does: floats truncate, and narrow integers wrap."""
+def cast(x: Tensor, dtype: DTypeLike, keep_precision: bool = False) -> Tensor:
+    """Convert as C does: floats truncate, and narrow integers wrap.
+
+    The GPU holds float16 in 32 bits. With `keep_precision`, a conversion to it need not round the extra ones away.
+    """
     dtype = np.dtype(dtype)
     if dtype == x.dtype:
         return x
-    if dtype == np.float16:
+    if dtype == np.float16 and not keep_precision:
         x, function = x if x.dtype.kind == "f" else cast(x, np.float32), "to_half"
     elif dtype.kind == "b":
         function = "to_bool"
