@@ -134,7 +134,7 @@ class Importer:
             return self._call(body, node, inputs, given, replace(scope, label=label))
         arguments = {name: self._attribute(a, scope) for name, a in given.items() if not name.startswith("_")}
         if name == "Split":
-            arguments.setdefault("num_outputs", len(node.output))
+            arguments["num_outputs"] = len(node.output)  # Before opset 18, nothing else says it.
         result = registry.find(name, opset)(*inputs, **arguments)
         return result if isinstance(result, tuple) else [result]
 

@@ -90,10 +90,10 @@ def full(shape: Sequence[int], value: object, dtype: np.typing.DTypeLike) -> Ten
 
 
 def in_float32(operator: Operator) -> Operator:
-    """Widen float16 operands, for an operator whose own constants (a count, an epsilon) float16 cannot hold."""
+    """Widen float16 operands, for an operator whose own constants (a count, an epsilon, 1/6) float16 cannot hold."""
 
     def convert(x: Any, source: type, target: type) -> Any:
-        return ir.cast(x, target) if isinstance(x, Tensor) and x.dtype == source else x
+        return ir.cast(x, target, keep_precision=True) if isinstance(x, Tensor) and x.dtype == source else x
 
     @wraps(operator)
     def widened(*inputs: Tensor, **attributes: Any) -> Any:

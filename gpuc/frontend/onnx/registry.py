@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import UnsupportedError
-from gpuc.frontend.onnx.operands import Operator
+from gpuc.frontend.onnx.operands import Operator, in_float32
 from gpuc.frontend.onnx.operators import (
     control,
     fused,
@@ -92,10 +92,10 @@ OPERATORS: dict[str, Operator | Mapping[int, Operator]] = {
     "Where": row("where"),
     "Xor": row("xor"),
     # Activations.
-    "Elu": math.elu,
+    "Elu": in_float32(math.elu),
     "Gelu": pointwise.gelu,
     "HardSigmoid": pointwise.hard_sigmoid,
-    "HardSwish": math.hard_swish,
+    "HardSwish": in_float32(math.hard_swish),
     "Hardmax": softmax_versions(reductions.hardmax),
     "LeakyRelu": pointwise.leaky_relu,
     "LogSoftmax": softmax_versions(math.log_softmax),

@@ -28,7 +28,11 @@ def check_against_schema(name: str, inputs: Sequence[Value], opset: int) -> None
         raise ModelError(f"it cannot take {len(inputs)} inputs")
     for n, x in enumerate(inputs):
         formal = schema.inputs[min(n, len(schema.inputs) - 1)]
-        if x is None and formal.option.name != "Optional" and not any("optional" in t for t in formal.types):
+        if (
+            x is None
+            and formal.option != schema.FormalParameterOption.Optional
+            and not any("optional" in t for t in formal.types)
+        ):
             raise ModelError(f"its input {formal.name} is missing")
 
 

@@ -58,6 +58,7 @@ def test_what_no_output_needs_is_not_refused():
         ("Conv", [noise(2, 5, 1)], {}, "do not fit"),
         ("Reshape", [[7]], {}, "cannot be reshaped"),
         ("Gather", [9], {}, "out of range"),
+        ("ReverseSequence", [[1, 1, 1]], {}, "do not broadcast"),
         ("Attention", ["x0", "x0"], {"scale": "large"}, "malformed"),
         ("Expand", [[1 << 40, 1, 1, 1]], {}, "elements"),
         ("Resize", [None, None, [1, 2, 1 << 29]], {}, "limit"),

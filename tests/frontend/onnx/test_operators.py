@@ -228,6 +228,17 @@ def test_float16_means_of_more_elements_than_float16_can_count():
     assert_close(run_gpuc(m.bytes(y), m.feeds), {y: x.mean((2, 3), keepdims=True)}, tolerance=1e-3)
 
 
+def test_float16_operators_add_no_rounding_of_their_own():
+    def layers(m, x):
+        x = m.LeakyRelu(m.HardSwish(m.Resize(x, None, [1.0, 1.0, 1.5, 1.5], mode="linear")), alpha=0.3)
+        return m.Cast(m.Sub(x, m.GlobalAveragePool(m.HardSigmoid(x))), to=1)
+
+    half, single = Model(), Model()
+    got = half.bytes(layers(half, half.input(IMAGE.astype(np.float16))))
+    want = single.bytes(layers(single, single.input(IMAGE.astype(np.float16).astype(np.float32))))
+    assert_close(run_gpuc(got, half.feeds), run_reference(want, single.feeds), tolerance=1e-5)
+
+
 def test_long_axes_are_sorted_and_summed():
     m = Model()
     x = m.input(noise(2, 3001))

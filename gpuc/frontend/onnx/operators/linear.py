@@ -32,7 +32,7 @@ def gemm(
 def _scaled(x: Tensor, factor: float) -> Tensor:
     if factor == 1:
         return x
-    return x * factor if x.dtype.kind == "f" else ir.cast(ir.cast(x, "float32") * factor, x.dtype)
+    return ir.cast(ir.cast(x, "float32") * factor, x.dtype, keep_precision=True)
 
 
 def det(x: Tensor) -> Tensor:

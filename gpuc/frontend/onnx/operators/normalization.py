@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import UnsupportedError
-from gpuc.frontend.onnx.operands import along, choose, in_float32
+from gpuc.frontend.onnx.operands import along, check_length, choose, in_float32
 from gpuc.frontend.onnx.operators import reductions
 from gpuc.frontend.onnx.operators.reductions import mean
 from gpuc.ir import Tensor
@@ -65,7 +65,7 @@ def layer_normalization(
     x: Tensor, scale: Tensor, b: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Tensor, Tensor, Tensor]:
     y, center, inverse = _standardize(ir.cast(x, np.float32), _from_axis(x, axis), epsilon)
-    y = ir.cast(y, x.dtype) * scale
+    y = ir.cast(y, x.dtype, keep_precision=True) * scale
     return y if b is None else y + b, center, inverse
 
 
@@ -73,7 +73,8 @@ def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     x = ir.cast(x, np.float32)
-    return ir.cast(x * ir.apply("rsqrt", mean(x * x, _from_axis(x, axis)) + epsilon), scale.dtype) * scale
+    y = x * ir.apply("rsqrt", mean(x * x, _from_axis(x, axis)) + epsilon)
+    return ir.cast(y, scale.dtype, keep_precision=True) * scale
 
 
 @in_float32
@@ -84,5 +85,6 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 
 @in_float32
 def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Tensor:
+    check_length(size)
     near = ir.view(x, (size, *x.shape), lambda tap, n, c, *rest: [n, c + tap - (size - 1) // 2, *rest], fill=0)
     return x * ir.apply("pow", ir.reduce("add", near * near, [0]) * (alpha / size) + bias, -beta)

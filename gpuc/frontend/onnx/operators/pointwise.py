@@ -87,18 +87,22 @@ def log1p(x: Tensor) -> Tensor:
     return ir.apply("where", ir.apply("abs", x) < 0.03, series, ir.apply("log", x + 1))
 
 
+@in_float32
 def affine(x: Tensor, *, alpha: float = 1, beta: float = 0) -> Tensor:
     return x * alpha + beta
 
 
+@in_float32
 def image_scaler(x: Tensor, *, scale: float = 1, bias: Sequence[float] = (0,)) -> Tensor:
     return x * scale + np.reshape(bias, (-1, 1, 1))
 
 
+@in_float32
 def scaled_tanh(x: Tensor, *, alpha: float = 1, beta: float = 1) -> Tensor:
     return ir.apply("tanh", x * beta) * alpha
 
 
+@in_float32
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return math.leaky_relu(x, alpha)
 
@@ -107,10 +111,12 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1) -> Tensor:
     return ir.apply("where", x > alpha, x, 0)
 
 
+@in_float32
 def selu(x: Tensor, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Tensor:
     return math.elu(x, alpha) * gamma
 
 
+@in_float32
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return math.clip(x * alpha + beta, 0, 1)
 
@@ -129,5 +135,6 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     return math.gelu(x, choose("approximate", approximate, {"none": False, "tanh": True}))
 
 
+@in_float32
 def swish(x: Tensor, *, alpha: float = 1) -> Tensor:
     return x * ir.apply("sigmoid", x * alpha)

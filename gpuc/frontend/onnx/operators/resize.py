@@ -150,4 +150,4 @@ def _resampled(x: Tensor, taps: dict[int, Taps]) -> Tensor:
     y = resample(ir.cast(x, np.float32), taps)
     if x.dtype.kind != "f":
         y = clip(ir.apply("round", y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    return ir.cast(y, x.dtype)
+    return ir.cast(y, x.dtype, keep_precision=True)

@@ -127,6 +127,7 @@ def roi_align(
     centered = choose(
         "coordinate_transformation_mode", coordinate_transformation_mode, {"half_pixel": 1, "output_half_pixel": 0}
     )
+    check_length(output_height, output_width, max(sampling_ratio, 1))
     count, (_, channels, height, width) = rois.shape[0], x.shape
     left, top, right, bottom = split(expand_dims(rois * spatial_scale - centered / 2, -1), [1] * 4, 1)
 
@@ -154,7 +155,6 @@ def _bin_taps(start: Tensor, size: Tensor, extent: int, sampling_ratio: int, mod
     """
     count = ir.constant(sampling_ratio, np.float32) if sampling_ratio > 0 else ir.apply("ceil", size)
     spacing = size / ir.apply("max", count, 1)
-    check_length(sampling_ratio)
     sample = iota([sampling_ratio if sampling_ratio > 0 else 2 * extent + 8], 0, np.float32)
     if sampling_ratio <= 0:
         sample += ir.apply("max", ir.apply("floor", (-1 - start) / ir.apply("max", spacing, 0.5)) - 1, 0)

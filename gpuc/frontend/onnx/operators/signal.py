@@ -1,4 +1,4 @@
-"""Fourier transforms, as products with constant matrices. A complex number is a last axis of length 2."""
+"""Signal processing. A complex number is a last axis of length 2."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from gpuc import ir
 from gpuc.errors import ModelError
 from gpuc.frontend.onnx.operands import check_length, dtype_of, in_float32, integer, known
 from gpuc.ir import Tensor
+from gpuc.ops import fourier
 from gpuc.ops.movement import expand_dims, move_axis, slice_axes
 from gpuc.ops.windows import Slide, patches
 
@@ -25,8 +26,14 @@ def dft(
     to_real, given = bool(inverse and onesided), x.shape[along]
     length = (2 * (given - 1) if to_real else given) if dft_length is None else integer(dft_length)
     used = min(given, length // 2 + 1 if to_real else length)
-    signal = move_axis(slice_axes(x, {along: slice(used)}), along, -2)
-    return move_axis(_transform(signal, length, bool(inverse), bool(onesided)), -2, along)
+    x = move_axis(slice_axes(x, {along: slice(used)}), along, -2)
+    if not inverse:
+        return move_axis(fourier.dft(x, length, _bins(length, onesided)), -2, along)
+    conjugate = np.array([1, -1])
+    # In half a spectrum each frequency stands for its mirror image too, unless it is its own.
+    weights = np.where(2 * np.arange(used)[:, None] % length, 2, 1) if to_real else 1
+    y = fourier.dft(x * (conjugate[: x.shape[-1]] * weights), length, length) * (conjugate / length)
+    return move_axis(slice_axes(y, {-1: slice(1)}) if to_real else y, -2, along)
 
 
 def dft_17(x: Tensor, dft_length: Tensor | None = None, *, axis: int = 1, **attributes: int) -> Tensor:
@@ -46,24 +53,12 @@ def stft(
     default = signal.shape[1] if window is None else window.size
     length = default if frame_length is None else integer(frame_length)
     frames = patches(signal, [Slide(length, integer(frame_step))])
-    return _transform(frames, length, inverse=False, onesided=bool(onesided), window=window)
+    frames = frames if window is None else frames * expand_dims(window, -1)
+    return fourier.dft(frames, length, _bins(length, onesided))
 
 
-def _transform(x: Tensor, length: int, inverse: bool, onesided: bool, window: Tensor | None = None) -> Tensor:
-    """Along the last axis but one, which may be shorter than `length`."""
-    *rows, given, parts = x.shape
-    sources, results = np.arange(given), np.arange(length // 2 + 1 if onesided and not inverse else length)
-    check_length(given, len(results), 2 * parts)
-    turns = np.exp((2j if inverse else -2j) * np.pi / length * np.arange(length)) / (length if inverse else 1)
-    factors = turns.astype(np.complex64)[np.outer(sources, results) % length]
-    matrix = np.stack([factors, factors * 1j][:parts], axis=1).view(np.float32).reshape(given, parts, -1, 2)
-    if inverse and onesided:
-        # Each frequency stands for its mirror image too, unless it is its own.
-        matrix = matrix[..., :1] * np.where(2 * sources % length, 2, 1)[:, None, None, None]
-    weights = ir.constant(matrix.reshape(given, parts, -1), x.dtype)
-    if window is not None:
-        weights *= ir.reshape(window, (given, 1, 1))
-    return ir.reshape(ir.contract(x, weights, depth=2), (*rows, *matrix.shape[2:]))
+def _bins(length: int, onesided: int) -> int:
+    return length // 2 + 1 if onesided else length
 
 
 def mel_weight_matrix(*inputs: Tensor, output_datatype: int = 1) -> Tensor:
