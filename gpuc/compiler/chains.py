@@ -10,7 +10,8 @@ from gpuc.kernels.kernel import Chain, Kernel, Reach, Stage, rows_of
 from gpuc.kernels.target import Target
 
 _LONGEST = 16
-"""Stages in a chain. Drivers take more than twice as long to compile a shader of twice the length."""
+_LARGEST = 256
+"""Stages and primitives in a chain. Drivers take more than twice as long to compile a shader of twice the length."""
 _LOOK_BACK = 4
 
 
@@ -38,6 +39,8 @@ def form_kernels(stages: Sequence[Stage], target: Target, apart: Container[Tenso
 
 def _can_link(chain: Chain, reaches: Sequence[Reach], apart: Container[Tensor]) -> bool:
     first, *_, last = chain.stages
-    if len(chain.stages) > _LONGEST or rows_of(last.root) != chain.rows or first.root in apart or last.root in apart:
+    if len(chain.stages) > _LONGEST or sum(stage.size for stage in chain.stages) > _LARGEST:
+        return False
+    if rows_of(last.root) != chain.rows or first.root in apart or last.root in apart:
         return False
     return chain.rows == 1 or Reach.ANY not in reaches

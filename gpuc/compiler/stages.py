@@ -14,8 +14,10 @@ from gpuc.ir.index import axes_of
 from gpuc.kernels.kernel import Effort, Export, Reach, Stage, columns_of
 
 _DEEPEST = 24
-"""How many operators may be evaluated in place, one inside the other."""
-_MOST_MEMBERS = 64
+"""How many operators may be evaluated in place, one inside the other. One that divides its index counts as four."""
+_LARGEST = 128
+"""And how many in all, in one expression or in one stage."""
+_LONGEST_POSITION = 400
 _CHEAP = {ir.Map(function) for function in ("add", "sub", "mul", "copy", "to_float")}
 
 
@@ -26,6 +28,7 @@ class _Expression:
     reads: Mapping[Tensor, Reach] = field(default_factory=dict)
     effort: Effort = field(default_factory=Effort)
     depth: int = 0
+    size: int = 0
     origin: tuple[str, ...] = ()
 
 
@@ -58,19 +61,19 @@ def form_stages(results: Sequence[Tensor], apart: Container[Tensor] = ()) -> lis
             and x not in apart
             and latest is not None
             and all(expression.reads[y] == Reach.ELEMENT for y in own)
-            and len(stages[latest].members) < _MOST_MEMBERS
+            and stages[latest].size < _LARGEST
         ):
             stage = stages[latest]
             effort = stage.epilogue + expression.effort + Effort(loads=-len(own))
             reads = _merge(stage.reads, {y: reach for y, reach in expression.reads.items() if y not in own})
             origin = _unique(stage.origin + expression.origin)
-            stage = replace(stage, members=(*stage.members, x), reads=reads, epilogue=effort, origin=origin)
+            members, size = (*stage.members, x), stage.size + expression.size
+            stage = replace(stage, members=members, reads=reads, epilogue=effort, size=size, origin=origin)
         elif x in exports or not _stays_in_place(x, expression, users[x], evaluations[x], x in apart):
             latest, loops = len(stages), isinstance(x.op, ir.Reduce | ir.Contract)
             operands = tuple(expressions[y].effort for y in x.inputs) if loops else ()
-            stage = Stage(
-                (x,), expression.reads, (), operands, Effort() if loops else expression.effort, expression.origin
-            )
+            effort = Effort() if loops else expression.effort
+            stage = Stage((x,), expression.reads, (), operands, effort, expression.size, expression.origin)
         else:
             expressions[x] = expression
             continue
@@ -102,6 +105,8 @@ def _sources(x: Tensor, position: Expr) -> Iterator[tuple[Tensor, Expr]]:
         return
     if x.static or isinstance(x.op, ir.Input):
         yield Tensor(ir.Map("copy"), (x,), x.shape, x.dtype, static=False), position
+    elif len(repr(position)) > _LONGEST_POSITION:
+        yield x, position
     elif isinstance(x.op, ir.Reshape):
         (y,) = x.inputs
         yield from through(y, ir.unflatten(ir.flatten(axes_of(y.shape), y.shape), x.shape))
@@ -141,7 +146,7 @@ def _stays_in_place(x: Tensor, expression: _Expression, users: int, evaluations:
         return False
     # A tensor that is far larger than all it is made from, such as a table of comparisons, is never worth storing.
     swollen = x.size > 4 * sum(y.size for y in expression.reads) and x.size > 1 << 16
-    if expression.depth >= _DEEPEST * (1 + swollen) or expression.effort.operations > 16 * _DEEPEST:
+    if expression.depth >= _DEEPEST * (1 + swollen) or expression.size >= _LARGEST * (1 + swollen):
         return False
     if isinstance(x.op, ir.Transpose) and x.op.order[-1] != x.rank - 1 and expression.reads:
         # Neighbouring threads would read far apart, which for a large matrix is worse than doing so only once.
@@ -170,7 +175,11 @@ def _combine(x: Tensor, operands: Sequence[_Expression]) -> _Expression:
         selects = isinstance(x.op, ir.View) and x.op.fill is not None
         effort = sum((operand.effort for operand in distinct), Effort(operations=isinstance(x.op, ir.Map) + selects))
     origin = _unique(tuple(name for operand in operands for name in operand.origin) + x.origin * (not x.static))
-    return _Expression(reads, effort, 1 + max(operand.depth for operand in operands), origin)
+    # Each division can multiply the length of the index expressions below it.
+    divides = isinstance(x.op, ir.Reshape) and [n for n in x.shape if n > 1] != [n for n in x.inputs[0].shape if n > 1]
+    divides |= isinstance(x.op, ir.View) and any(atom.kind != "variable" for i in x.op.index for atom, _ in i.terms)
+    depth = max(operand.depth for operand in operands) + (4 if divides else 1)
+    return _Expression(reads, effort, depth, 1 + sum(operand.size for operand in operands), origin)
 
 
 def _reach(x: Tensor, n: int) -> Reach:

@@ -83,6 +83,8 @@ class Stage:
     operands: tuple[Effort, ...]
     """For each operand of a root that has a loop."""
     epilogue: Effort
+    size: int
+    """How many primitives it evaluates."""
     origin: tuple[str, ...]
 
     @property

@@ -79,3 +79,15 @@ def test_live_tensors_never_overlap_and_every_hazard_has_a_barrier(seeds):
             pairs = [(early.writes, late.reads + late.writes), (early.reads, late.writes)]
             if any(a.overlaps(b) and a.space == Space.ARENA for old, new in pairs for a in old for b in new):
                 assert any(info.barrier for info in infos[m + 1 : n + 1])
+
+
+def test_shaders_do_not_grow_with_runs_of_rearrangements_or_the_width_of_a_join():
+    def graph(length):
+        x = shuffled = ir.placeholder("x", (2, 3, 5, 8), np.float32)
+        for _ in range(length // 10):
+            shuffled = ir.reshape(ir.transpose(shuffled, (2, 0, 3, 1)), x.shape)
+        return graph_of(shuffled, ir.concat([x * n for n in range(length)], 1) + 1)
+
+    short, long = compile_ir(graph(128)), compile_ir(graph(512))
+    assert max(map(len, long.shaders)) < 2 * max(map(len, short.shaders))
+    assert_runs_as_meant(graph(128), short)
