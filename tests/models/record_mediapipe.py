@@ -35,7 +35,9 @@ def run_mediapipe(model, image):
         node {{
             calculator: "InferenceCalculator" input_side_packet: "OP_RESOLVER:resolver"
             input_stream: "TENSORS:input" output_stream: "TENSORS:outputs"
-            options {{ [mediapipe.InferenceCalculatorOptions.ext] {{ model_path: "{model}" delegate {{ tflite {{}} }} }} }}
+            options {{
+                [mediapipe.InferenceCalculatorOptions.ext] {{ model_path: "{model}" delegate {{ tflite {{}} }} }}
+            }}
         }}
         node {{
             calculator: "SplitTensorVectorCalculator" input_stream: "outputs"

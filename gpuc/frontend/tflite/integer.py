@@ -10,16 +10,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gpuc import ir
-from gpuc.frontend.tflite.model import Node
+from gpuc.frontend.tflite.model import Node, TensorInfo
 from gpuc.frontend.tflite.values import centred, scale_of, zero_of
 from gpuc.ir import Tensor
+from gpuc.ops.math import clip
 
 Function = Callable[[Sequence[Tensor | None]], Tensor]
 Kernel = Callable[[Function, Sequence[Tensor], Node], Tensor | None]
-"""From an operator's function and its stored operands to its result in whole steps, or None if the types do not suit."""
+"""From an operator's function and stored operands to its result in whole steps, or None if the types do not suit."""
 
 _HALF = 0.5 + 2**-14
 """With a margin for a half that float32 computes as a little less."""
+_TINY = 1e-30
 
 
 def product(function: Function, operands: Sequence[Tensor], node: Node, first: int = 0) -> Tensor | None:
@@ -31,7 +33,7 @@ def product(function: Function, operands: Sequence[Tensor], node: Node, first: i
     if not (a and a.quantization and b and b.quantization):
         return None
     pairs = list(zip(operands, node.inputs, strict=True))
-    whole = [*operands[:first], *(info and centred(x, info) for x, info in pairs[first:])]
+    whole = [*operands[:first], *(centred(x, info) if info else None for x, info in pairs[first:])]
     return ir.apply("round", function(whole) * (scale_of(a) * scale_of(b) / scale_of(node.outputs[0])))
 
 
@@ -66,3 +68,17 @@ def _mean_of_stored(function: Function, operands: Sequence[Tensor], node: Node) 
     if not node.inputs[0] or node.inputs[0].quantization != node.outputs[0].quantization:
         return None
     return function([ir.cast(operands[0], np.float32), *operands[1:]])
+
+
+def dynamic_range(x: Tensor, weights: TensorInfo | None, run: int, asymmetric: bool) -> Tensor:
+    """Floats that meet 8-bit weights are first rounded to 8 bits too, with a scale for each `run` of elements."""
+    if not (weights and weights.quantization):
+        return x
+    axes = [axis for axis in range(x.rank) if math.prod(x.shape[axis + 1 :]) < run]
+    if not asymmetric:
+        peak = ir.apply("max", ir.reduce("max", ir.apply("abs", x), axes, keepdims=True), _TINY)
+        return ir.apply("round", x * (127 / peak)) * (peak / 127)
+    low, high = (ir.apply(function, ir.reduce(function, x, axes, keepdims=True), 0) for function in ("min", "max"))
+    per_unit = 255 / ir.apply("max", high - low, _TINY)
+    lowest = ir.apply("round", low * per_unit)
+    return clip(ir.apply("round", x * per_unit), lowest, lowest + 255) * (1 / per_unit)

@@ -10,6 +10,7 @@ from tflite import ActivationFunctionType
 
 from gpuc import ir
 from gpuc.errors import GpucError, ModelError, UnsupportedError
+from gpuc.frontend.tflite.integer import dynamic_range
 from gpuc.frontend.tflite.model import Model, Node, TensorInfo
 from gpuc.frontend.tflite.operators import OPERATORS
 from gpuc.frontend.tflite.operators.base import Operands, Operator
@@ -46,13 +47,13 @@ class Scope:
             try:
                 if self._nodes > _MOST_NODES:
                     raise UnsupportedError(f"the model unrolls to more than {_MOST_NODES:,} operators")
-                with ir.source_ops(node.label):
+                with ir.source_ops(node.label), np.errstate(all="ignore"):
                     operands = [info and self._read(info, values) for info in node.inputs]
                     values.update(zip(node.outputs, self._lower(node, operands), strict=True))
             except GpucError as error:
                 raise type(error)(f"{node.label}: {error}") from error
             except Exception as error:
-                raise ModelError(f"{node.label}: its operands or options are not valid ({error})") from error
+                raise ModelError(f"{node.label}: its operands or options are not valid ({error!r})") from error
         self._depth -= 1
         return [self._read(info, values) for info in subgraph.outputs]
 
@@ -61,17 +62,17 @@ class Scope:
             if info.variable:
                 return self.variables.read_tensor(info)
             if info.data is None and 0 not in info.shape:
-                dtype_of(info)
+                dtype_of(info)  # A type that the reader does not decode is the better explanation.
                 raise ModelError(f"tensor {info.name!r} is used, but it has no data and no operator computes it")
             values[info] = from_array(np.empty(info.shape, dtype_of(info)) if info.data is None else info.data)
         return values[info]
 
     def _lower(self, node: Node, operands: list[Any]) -> Sequence[Value]:
         operator = OPERATORS[node.operator]
-        options = _options(node, operator) | {"node": node, "scope": self}
+        options: dict[str, Any] = _options(node, operator) | {"node": node, "scope": self}
         if operator.hybrid and node.outputs[0].type == "float32":
             operands = list(map(_signed, operands))
-        if operator.operands is Operands.STORED or (node.operator == "MUL" and node.outputs[0].type == "complex64"):
+        if operator.operands is Operands.STORED or (operator.complex and node.outputs[0].type == "complex64"):
             return _invoke(operator, operands, options)
         if any(isinstance(x, Complex) for x in operands):
             return _move_complex(operator, operands, options)
@@ -86,10 +87,13 @@ class Scope:
                 return [_saturate(steps, activation, node.outputs[0])]
 
         operands = [info and to_real(x, info) for x, info in zip(operands, node.inputs, strict=True)]
+        if operator.dynamic and node.outputs[0].type == "float32" and (weights := node.inputs[1]):
+            at = next(n for n, info in enumerate(node.inputs) if info and info.type == "float32")
+            run = operator.dynamic(operands[at], operands[1])
+            operands[at] = dynamic_range(operands[at], weights, run, asymmetric=weights.type != "uint8")
         first, *others = _invoke(operator, operands, options)
-        return [
-            to_stored(x, info) for x, info in zip([activate(first, activation), *others], node.outputs, strict=True)
-        ]
+        results = [activate(first, activation), *others]
+        return [to_stored(x, info) for x, info in zip(results, node.outputs, strict=True)]
 
 
 def _saturate(steps: Tensor, activation: int, info: TensorInfo) -> Tensor:

@@ -164,18 +164,18 @@ def _read_options(op: tflite.Operator) -> dict[str, Any]:
         name, table = _OPTIONS.get(kind), op.BuiltinOptions()
     else:
         name, table = _OPTIONS_2.get(op.BuiltinOptions2Type()), op.BuiltinOptions2()
-    if table is None or name in (None, "NONE"):
+    if table is None or name is None or name == "NONE":
         return {}
     options = getattr(tflite, name)()
     options.Init(table.Bytes, table.Pos)
-    fields = {field: getattr(options, accessor)() for field, accessor in _accessors(type(options)).items()}
+    fields = {field: getattr(options, accessor)() for field, accessor in _accessors(name).items()}
     return {field: _vector(value) if isinstance(value, np.ndarray) else value for field, value in fields.items()}
 
 
 @cache
-def _accessors(table: type) -> dict[str, str]:
+def _accessors(table: str) -> dict[str, str]:
     """The method that reads each field of a generated class, by the field's name in the schema."""
-    methods = vars(table)
+    methods = vars(getattr(tflite, table))
     helpers = r"_.*|Init|GetRootAs.*|.*(BufferHasIdentifier|AsNumpy|Length|IsNone)"
     return {
         re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): f"{name}AsNumpy" if f"{name}AsNumpy" in methods else name

@@ -12,7 +12,7 @@ from gpuc.ir import Shape
 PORT_TYPES = ("float32", "float16", "int64", "int32", "int16", "uint16", "int8", "uint8", "bool")
 """The element types that a model's inputs and outputs may have."""
 
-DTYPES = {name: np.dtype(name) for name in PORT_TYPES} | {
+DTYPES: dict[str, np.dtype] = {name: np.dtype(name) for name in PORT_TYPES} | {
     "float64": np.dtype(np.float32),
     "bfloat16": np.dtype(np.float32),
     "int4": np.dtype(np.int8),

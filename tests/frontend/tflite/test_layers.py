@@ -2,6 +2,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from tests.frontend.tflite.builder import RELU, RELU6, SAME, VALID, Builder
 from tests.harness import noise
@@ -149,4 +150,16 @@ def test_spectra(shape, lengths):
     m.op("COMPLEX_ABS", m.op("MUL", spectrum, np.array([2 - 3j], np.complex64)), to=np.float32)
     m.op("COMPLEX_ABS", m.op("CAST", m.input(5), to=np.complex64), to=np.float32)
     m.op("SHAPE", spectrum, to=np.int32, out_type=2)
+    m.check()
+
+
+@pytest.mark.parametrize(("rate", "lowest"), [(16000, 20), (11025, 125)])
+def test_audio_features(rate, lowest):
+    m = Builder()
+    samples, window = m.input(1000, 1), {"window_size": 200, "stride": 90}
+    m.op("AudioSpectrogram", m.input(700, 3), custom=flexbuffers.Dumps(window | {"magnitude_squared": False}))
+    power = m.op("AudioSpectrogram", samples, custom=flexbuffers.Dumps(window | {"magnitude_squared": True}))
+    limits = {"lower_frequency_limit": lowest, "upper_frequency_limit": 4000}
+    counts = {"filterbank_channel_count": 20, "dct_coefficient_count": 13}
+    m.op("Mfcc", power, m.feed(np.array([rate], np.int32)), custom=flexbuffers.Dumps(limits | counts))
     m.check()

@@ -5,7 +5,7 @@ import gpuc
 from gpuc.artifact.records import Quantization
 from gpuc.frontend import Request, load_graph
 from tests.frontend.tflite.builder import RELU, RELU6, Builder
-from tests.harness import assert_close, assert_matches_cpu, noise, run_gpuc, run_reference
+from tests.harness import assert_matches_cpu, noise
 
 UNIT_STRIDES = {"stride_h": 1, "stride_w": 1}
 TYPES = np.int8, np.uint8, np.int16
@@ -139,32 +139,23 @@ def test_ports_keep_their_quantization():
     ]
 
 
-def dynamic_range(dequantized):
-    """With `dequantized`, the same model in floats: LiteRT would quantize the activations too, which gpuc need not."""
+def test_dynamic_range():
     m = Builder()
 
-    def weights(*shape, axis=0, label=np.int8):
-        values = noise(*shape, dtype=np.int8).clip(-127)
-        scales = np.linspace(0.01, 0.02, shape[axis] if label == np.int8 else 1, dtype=np.float32)
-        if dequantized:
-            return m.constant(values * scales.reshape(-1, *[1] * (len(shape) - 1 - axis)))
-        return m.constant(values.view(label), quant=(scales, 0, axis))
+    def weights(*shape, axis=0, scales=None, label=np.int8):
+        scales = np.linspace(0.01, 0.02, scales or shape[axis])
+        return m.constant(noise(*shape, dtype=np.int8).clip(-127).view(label), quant=(scales, 0, axis))
 
-    x = m.input(1, 5, 7, 13)
-    m.op("CONV_2D", x, weights(5, 3, 3, 13), noise(5), **UNIT_STRIDES)
-    m.op("DEPTHWISE_CONV_2D", x, weights(1, 3, 3, 13, axis=3), noise(13), **UNIT_STRIDES, depth_multiplier=1)
-    m.op("FULLY_CONNECTED", x, weights(9, 13), noise(9))
-    m.op("FULLY_CONNECTED", x, weights(9, 13, label=np.uint8), noise(9))
-    m.op("EMBEDDING_LOOKUP", m.feed(np.array([3, 0, 19], np.int32)), weights(20, 7), like=x)
-    return m
-
-
-def test_dynamic_range():
-    m = dynamic_range(dequantized=False)
-    got = run_gpuc(m.build(), m.feeds)
-    assert_close(got, run_reference(dynamic_range(dequantized=True).build(), m.feeds, xnnpack=False))
-    # LiteRT's own rounding of the activations to 8 bits is worth up to a hundredth of the range.
-    assert_close(got, run_reference(m.build(), m.feeds, xnnpack=False), tolerance=1e-2)
+    x, image = m.input(2, 5, 7, 13), {"shape": (2, 5, 7, 13), **UNIT_STRIDES}
+    m.op("CONV_2D", x, weights(13, 3, 3, 13), noise(13), **image)
+    m.op("DEPTHWISE_CONV_2D", x, weights(1, 3, 3, 13, axis=3), noise(13), depth_multiplier=1, **image)
+    m.op("TRANSPOSE_CONV", [2, 5, 7, 13], weights(13, 3, 3, 13), x, noise(13), like=x, version=3, **image)
+    m.op("FULLY_CONNECTED", x, weights(9, 13), noise(9), shape=(70, 9))
+    m.op("FULLY_CONNECTED", m.feed(np.zeros((1, 13), np.float32)), weights(9, 13), noise(9), shape=(1, 9))
+    m.op("FULLY_CONNECTED", x, weights(9, 91, scales=1, label=np.uint8), noise(9), shape=(10, 9))
+    m.op("BATCH_MATMUL", x, weights(13, 3, scales=1), shape=(2, 5, 7, 3))
+    m.op("EMBEDDING_LOOKUP", m.feed(np.array([3, 0, 19], np.int32)), weights(20, 7), like=x, shape=(3, 7))
+    assert_matches_cpu(m.build(), m.feeds)
 
 
 @pytest.mark.parametrize("activation", [np.float32, np.int8])

@@ -94,6 +94,24 @@ def test_integer_lstm(features):
     check_runs(m, steps=3 if "norm" in features else 0)
 
 
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_dynamic_range(asymmetric):
+    m = Builder()
+
+    def make(kind, *shape):
+        if kind == "bias":
+            return noise(*shape)
+        return m.constant(noise(*shape, dtype=np.int8, seed=len(m.graph.tensors)).clip(-127), quant=(0.006, 0))
+
+    x, options = m.input(BATCH, INPUTS), {"activation": TANH, "asymmetric_quantize_inputs": asymmetric}
+    parameters, _, outputs = lstm_parameters(make, ("projection",))
+    m.op("LSTM", x, *parameters, m.variable(BATCH, outputs), m.variable(BATCH, UNITS), **options)
+    weights = make("matrix", UNITS, INPUTS), make("matrix", UNITS, UNITS), noise(UNITS)
+    m.op("RNN", x, *weights, m.variable(BATCH, UNITS), **options)
+    m.op("SVDF", x, make("matrix", 6, INPUTS), make("matrix", 6, 4), noise(3), m.variable(BATCH, 24), rank=2, **options)
+    check_runs(m)
+
+
 @pytest.mark.parametrize("merged", [False, True])
 def test_bidirectional_lstm(merged):
     m = Builder()

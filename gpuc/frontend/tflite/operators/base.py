@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from gpuc.frontend.tflite.integer import Kernel
+from gpuc.ir import Tensor
 
 
 class Operands(Enum):
@@ -38,6 +39,10 @@ class Operator:
     """How to apply the function to whole numbers when its result is quantized."""
     hybrid: bool = False
     """Whether the first converters could give it 8-bit weights with a float input."""
+    dynamic: Callable[[Tensor, Tensor], int] | None = None
+    """From a float input and its quantized weights, to how many of the input's elements are rounded to one scale."""
+    complex: bool = False
+    """Whether the function takes complex tensors too."""
 
     @cached_property
     def keywords(self) -> frozenset[str]:

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.tflite.operators.base import stored
-from gpuc.frontend.tflite.values import Resource, Value, known
+from gpuc.frontend.tflite.values import MOST_STEPS, Resource, Value, known
 from gpuc.ir import Tensor
 
 if TYPE_CHECKING:
     from gpuc.frontend.tflite.lowering import Scope
-
-_MOST_TURNS = 4096
 
 
 def composite(*arguments: Value, scope: Scope, decomposition_subgraph_index: int) -> list[Value]:
@@ -40,12 +38,12 @@ def if_(
 
 def while_(*arguments: Value, scope: Scope, cond_subgraph_index: int, body_subgraph_index: int) -> list[Value]:
     carried = list(arguments)
-    for _ in range(_MOST_TURNS):
+    for _ in range(MOST_STEPS):
         (condition,) = scope.call(cond_subgraph_index, carried)
         if not (isinstance(condition, Tensor) and known(condition, "number of turns").item()):
             return carried
         carried = scope.call(body_subgraph_index, carried)
-    raise UnsupportedError(f"the loop has more than {_MOST_TURNS} turns, which is too many to unroll")
+    raise UnsupportedError(f"the loop has more than {MOST_STEPS} turns, which is too many to unroll")
 
 
 def call_once(*, scope: Scope, init_subgraph_index: int) -> tuple[()]:

@@ -8,7 +8,7 @@ from gpuc.frontend.tflite.operators.base import Operator
 from gpuc.frontend.tflite.values import integer, known
 from gpuc.ir import Operand, Tensor
 from gpuc.ops import math, order
-from gpuc.ops.movement import expand_dims, gather, iota, pad, slice_axes, split, unstack
+from gpuc.ops.movement import expand_dims, gather, iota, pad, slice_axes, split, squeeze, unstack
 
 _GONE = float(np.finfo(np.float32).min)
 """The score of a box that is out of the running."""
@@ -35,8 +35,8 @@ def detection_post_process(
     """Boxes, classes, scores and their count. The slots past the count hold zeros."""
     if scores.shape[0] != 1 or scores.shape[2] - num_classes not in (0, 1):
         raise ModelError(f"it takes one image's scores for {num_classes} classes, not {list(scores.shape)}")
-    boxes = _decode(unstack(encodings)[0], anchors, (y_scale, x_scale), (h_scale, w_scale))
-    scores = slice_axes(unstack(scores)[0], {1: slice(-num_classes, None)})  # Any background class comes first.
+    boxes = _decode(squeeze(encodings, 0), anchors, (y_scale, x_scale), (h_scale, w_scale))
+    scores = slice_axes(squeeze(scores, 0), {1: slice(-num_classes, None)})  # Any background class comes first.
 
     # Regular suppression treats each class alone. The fast kind lets each box stand for its best class.
     rows = ir.transpose(scores, (1, 0)) if use_regular_nms else expand_dims(ir.reduce("max", scores, [1]), 0)

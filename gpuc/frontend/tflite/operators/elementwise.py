@@ -108,7 +108,7 @@ OPERATORS = {
     "LOGISTIC": Operator(_row("sigmoid")),
     "MAXIMUM": moved(_row("max")),
     "MINIMUM": moved(_row("min")),
-    "MUL": Operator(operator.mul, integer=product),
+    "MUL": Operator(operator.mul, integer=product, complex=True),
     "NEG": Operator(operator.neg),
     "NOT_EQUAL": moved(lambda a, b: ~ir.apply("equal", a, b)),
     "POW": Operator(_row("pow")),

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.frontend.tflite.operators.base import Operands, Operator, moved
-from gpuc.frontend.tflite.values import integer, integers
+from gpuc.frontend.tflite.values import bounded, integer, integers
 from gpuc.ir import Expr, Shape, Tensor
 from gpuc.ops import math, movement, scatter
 from gpuc.ops.movement import expand_dims, iota, unstack
@@ -22,7 +22,7 @@ def embedding_lookup(indices: Tensor, table: Tensor) -> Tensor:
 
 def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int = 0) -> Tensor:
     indices = expand_dims(ir.cast(indices, np.int32), axis)
-    classes = iota([integer(depth, "depth")] * indices.rank, axis)
+    classes = movement.move_axis(ir.with_rank(iota([bounded(integer(depth, "depth"))], 0), indices.rank), -1, axis)
     return ir.apply("where", ir.apply("equal", indices, classes), ir.reshape(on, ()), ir.reshape(off, ()))
 
 
@@ -42,7 +42,7 @@ def unsorted_segment(function: str, x: Tensor, segments: Tensor, count: Tensor) 
     limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
     empty = {"add": 0, "mul": 1, "min": limits.max, "max": limits.min}[function]
     rows = ir.reshape(x, (segments.size, 1, -1))
-    wanted = np.arange(integer(count, "number of segments"))[:, None]
+    wanted = np.arange(bounded(integer(count, "number of segments")))[:, None]
     chosen = ir.apply("where", ir.apply("equal", ir.reshape(segments, (-1, 1, 1)), wanted), rows, empty)
     return ir.reshape(ir.reduce(function, chosen, [0]), (len(wanted), *x.shape[segments.rank :]))
 

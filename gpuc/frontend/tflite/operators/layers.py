@@ -12,7 +12,7 @@ from gpuc.errors import UnsupportedError
 from gpuc.frontend.tflite.integer import average, interpolation, product
 from gpuc.frontend.tflite.model import Node
 from gpuc.frontend.tflite.operators.base import Operator, moved
-from gpuc.frontend.tflite.values import integers
+from gpuc.frontend.tflite.values import bounded, integers
 from gpuc.ir import Tensor
 from gpuc.ops import math, windows
 from gpuc.ops.movement import move_axis
@@ -60,7 +60,7 @@ def transpose_conv(shape: Tensor, weights: Tensor, x: Tensor, bias: Tensor | Non
 
 
 def _pool_window(x: Tensor, options: Mapping[str, int]) -> list[Slide]:
-    return window_over(x.shape, (options["filter_height"], options["filter_width"]), options)
+    return window_over(x.shape, (bounded(options["filter_height"]), bounded(options["filter_width"])), options)
 
 
 def max_pool_2d(x: Tensor, *, node: Node) -> Tensor:
@@ -111,7 +111,7 @@ def resize_bilinear(
 ) -> Tensor:
     offset = 0.5 * half_pixel_centers
     taps = {
-        axis: linear_taps((np.arange(n) + offset) * _step(x.shape[axis], n, align_corners) - offset)
+        axis: linear_taps((np.arange(bounded(n)) + offset) * _step(x.shape[axis], n, align_corners) - offset)
         for axis, n in enumerate(integers(size, "size"), 1)
     }
     return resample(x, taps)
@@ -122,7 +122,9 @@ def resize_nearest_neighbor(
 ) -> Tensor:
     def nearest(extent: int, n: int) -> Taps:
         # In float32, as in LiteRT: its rounding decides the positions that fall on a pixel's edge.
-        at = (np.arange(n, dtype=np.float32) + 0.5 * half_pixel_centers) * np.float32(_step(extent, n, align_corners))
+        at = (np.arange(bounded(n), dtype=np.float32) + 0.5 * half_pixel_centers) * np.float32(
+            _step(extent, n, align_corners)
+        )
         return Taps(np.floor(at.astype(np.float64) + 0.5 * align_corners).astype(np.int64))
 
     return resample(x, {axis: nearest(x.shape[axis], n) for axis, n in enumerate(integers(size, "size"), 1)})
@@ -132,14 +134,18 @@ def _step(extent: int, resized: int, align_corners: bool) -> float:
     return (extent - 1) / (resized - 1) if align_corners and resized > 1 else extent / resized
 
 
+def _image(x: Tensor, weights: Tensor) -> int:
+    return x.size // x.shape[0]
+
+
 OPERATORS = {
     "AVERAGE_POOL_2D": Operator(average_pool_2d, integer=average),
-    "BATCH_MATMUL": Operator(batch_matmul, integer=product),
-    "CONV_2D": Operator(conv_2d, integer=product, hybrid=True),
+    "BATCH_MATMUL": Operator(batch_matmul, integer=product, dynamic=lambda x, _: x.shape[-1]),
+    "CONV_2D": Operator(conv_2d, integer=product, dynamic=_image, hybrid=True),
     "CONV_3D": Operator(convolve),
     "CONV_3D_TRANSPOSE": Operator(transpose_conv),
-    "DEPTHWISE_CONV_2D": Operator(depthwise_conv_2d, integer=product),
-    "FULLY_CONNECTED": Operator(fully_connected, integer=product, hybrid=True),
+    "DEPTHWISE_CONV_2D": Operator(depthwise_conv_2d, integer=product, dynamic=_image),
+    "FULLY_CONNECTED": Operator(fully_connected, integer=product, dynamic=lambda _, w: w.shape[-1], hybrid=True),
     "L2_NORMALIZATION": Operator(l2_normalization),
     "L2_POOL_2D": Operator(l2_pool_2d),
     "LOCAL_RESPONSE_NORMALIZATION": Operator(local_response_normalization),
@@ -148,5 +154,5 @@ OPERATORS = {
     "RESIZE_BILINEAR": Operator(resize_bilinear, integer=interpolation),
     "RESIZE_NEAREST_NEIGHBOR": moved(resize_nearest_neighbor),
     "SOFTMAX": Operator(softmax),
-    "TRANSPOSE_CONV": Operator(transpose_conv, integer=partial(product, first=1)),
+    "TRANSPOSE_CONV": Operator(transpose_conv, integer=partial(product, first=1), dynamic=_image),
 }

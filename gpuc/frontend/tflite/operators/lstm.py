@@ -18,10 +18,11 @@ from gpuc.frontend.tflite.model import Node, TensorInfo
 from gpuc.frontend.tflite.operators.base import Operands, Operator
 from gpuc.frontend.tflite.operators.elementwise import activate
 from gpuc.frontend.tflite.operators.layers import dense
+from gpuc.frontend.tflite.operators.recurrent import round_rows, time_steps
 from gpuc.frontend.tflite.values import centred, scale_of, to_real, to_stored, zero_of
 from gpuc.ir import Tensor
 from gpuc.ops.math import clip, mean
-from gpuc.ops.movement import split, stack, unstack
+from gpuc.ops.movement import split, stack
 
 if TYPE_CHECKING:
     from gpuc.frontend.tflite.lowering import Scope
@@ -44,24 +45,24 @@ class _Operand:
 
 
 class _Cell:
-    """One direction's parameters, with a list entry for each gate. With no input gate, the forget gate serves as both."""
+    """One direction's parameters, listed by gate. With no input gate, the forget gate serves as both."""
 
     def __init__(self, x: _Operand, parameters: Sequence[Any], state: Sequence[Any], norms: Sequence[Any], node: Node):
         self.x, self.node = x, node
         self.weights, self.recurrent, self.biases = parameters[:4], parameters[4:8], parameters[11:15]
-        self.peepholes = [parameters[8], parameters[9], None, parameters[10]]
+        self.peepholes: Sequence[Any] = [parameters[8], parameters[9], None, parameters[10]]
         self.projection, self.projection_bias = parameters[15:17]
         self.hidden, self.cell = state
-        self.norms = norms or [None] * 4
+        self.norms: Sequence[Any] = norms or [None] * 4
 
     def drive(self, gate: int) -> Tensor:
         """The input's share of a gate, at every time."""
         bias = None if self.norms[gate] else self.biases[gate].real
-        return dense(self.x.real, self.weights[gate].real, bias)
+        return self._dense(self.x.real, self.weights[gate], bias)
 
     def step(self, driven: dict[int, Tensor], hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         def gate(n: int) -> Tensor:
-            total = driven[n] + dense(hidden, self.recurrent[n].real)
+            total = driven[n] + self._dense(hidden, self.recurrent[n])
             if self.peepholes[n]:
                 total += cell * self.peepholes[n].real
             return self._normalize(total, n) if self.norms[n] else total
@@ -73,9 +74,12 @@ class _Cell:
         cell = _limit(cell, options["cell_clip"])
         hidden = ir.apply("sigmoid", gate(_OUTPUT)) * activate(cell, options["fused_activation_function"])
         if self.projection:
-            hidden = dense(hidden, self.projection.real, self.projection_bias and self.projection_bias.real)
+            hidden = self._dense(hidden, self.projection, self.projection_bias and self.projection_bias.real)
             hidden = _limit(hidden, options["proj_clip"])
         return hidden, cell
+
+    def _dense(self, x: Tensor, weights: _Operand, bias: Tensor | None = None) -> Tensor:
+        return dense(round_rows(x, weights.info, self.node), weights.real, bias)
 
     def _normalize(self, x: Tensor, gate: int) -> Tensor:
         x -= mean(x, [1], keepdims=True)
@@ -141,7 +145,7 @@ def _limit(x: Tensor, bound: float) -> Tensor:
 
 def _unroll(operands: Sequence[Any], first: int, state: int, node: Node, scope: Scope, reverse: bool = False) -> Tensor:
     """`first` and `state` are where this direction's parameters and its two variables begin among the operands."""
-    given = [info and _Operand(x, info) for x, info in zip(operands, node.inputs, strict=True)]
+    given: list[Any] = [info and _Operand(x, info) for x, info in zip(operands, node.inputs, strict=True)]
     kind = _IntegerCell if operands[0].dtype == np.int8 else _Cell
     if operands[0].dtype not in (np.int8, np.float32) or (kind is _IntegerCell and len(node.intermediates) != 5):
         raise UnsupportedError("of the integer LSTMs, only that with int8 activations and an int16 cell is supported")
@@ -149,7 +153,7 @@ def _unroll(operands: Sequence[Any], first: int, state: int, node: Node, scope: 
     layer = kind(given[0], given[first : first + 17], given[state : state + 2], norms, node)
 
     axis = 0 if node.options.get("time_major", True) else 1
-    driven = {n: unstack(ir.with_rank(layer.drive(n), 3), axis=axis) for n in range(4) if layer.weights[n]}
+    driven = {n: time_steps(layer.drive(n), axis) for n in range(4) if layer.weights[n]}
     hidden, cell = (ir.reshape(x, (driven[_CELL][0].shape[0], -1)) for x in operands[state : state + 2])
     order, outputs = slice(None, None, -1 if reverse else 1), []
     for time in range(len(driven[_CELL]))[order]:

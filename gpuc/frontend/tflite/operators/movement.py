@@ -7,7 +7,7 @@ import numpy as np
 from gpuc import ir
 from gpuc.frontend.tflite.model import Node
 from gpuc.frontend.tflite.operators.base import Operator, moved, stored
-from gpuc.frontend.tflite.values import Complex, dtype_of, integer, integers, known
+from gpuc.frontend.tflite.values import Complex, bounded, dtype_of, integer, integers, known
 from gpuc.ir import Shape, Tensor
 from gpuc.ops import movement
 
@@ -23,9 +23,9 @@ def squeeze(x: Tensor, *, squeeze_dims: tuple[int, ...] = ()) -> Tensor:
     return movement.squeeze(x, *(squeeze_dims or (axis for axis, n in enumerate(x.shape) if n == 1)))
 
 
-def split(axis: Tensor, x: Tensor, *, num_splits: int) -> list[Tensor]:
-    along = integer(axis, "axis")
-    return movement.split(x, [x.shape[along] // num_splits] * num_splits, along)
+def split(axis: Tensor, x: Tensor, *, node: Node) -> list[Tensor]:
+    along, parts = integer(axis, "axis"), len(node.outputs)
+    return movement.split(x, [x.shape[along] // parts] * parts, along)
 
 
 def split_v(x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
@@ -156,6 +156,7 @@ def broadcast_args(a: Tensor, b: Tensor) -> Tensor:
 
 def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     first, last, step = (known(x, "length").item() for x in (start, limit, delta))
+    bounded((last - first) / step)
     return ir.constant(np.arange(first, last, step), start.dtype)
 
 

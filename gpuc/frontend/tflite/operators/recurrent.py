@@ -5,16 +5,33 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpuc import ir
-from gpuc.frontend.tflite.model import Node
+from gpuc.errors import UnsupportedError
+from gpuc.frontend.tflite.integer import dynamic_range
+from gpuc.frontend.tflite.model import Node, TensorInfo
 from gpuc.frontend.tflite.operators.base import Operator
 from gpuc.frontend.tflite.operators.elementwise import activate
 from gpuc.frontend.tflite.operators.layers import add_bias, dense
-from gpuc.frontend.tflite.values import to_real, to_stored
+from gpuc.frontend.tflite.values import MOST_STEPS, to_real, to_stored
 from gpuc.ir import Tensor
 from gpuc.ops.movement import expand_dims, slice_axes, stack, unstack
 
 if TYPE_CHECKING:
     from gpuc.frontend.tflite.lowering import Scope
+
+
+def round_rows(x: Tensor, weights: TensorInfo | None, node: Node) -> Tensor:
+    """What a recurrent layer in floats multiplies by these weights."""
+    if node.outputs[0].quantization:
+        return x
+    return dynamic_range(x, weights, x.shape[-1], node.options["asymmetric_quantize_inputs"])
+
+
+def time_steps(x: Tensor, axis: int) -> list[Tensor]:
+    """A matrix is a sequence of one step."""
+    x = ir.with_rank(x, 3)
+    if x.shape[axis] > MOST_STEPS:
+        raise UnsupportedError(f"its sequence has more than {MOST_STEPS} steps, which is too many to unroll")
+    return unstack(x, axis)
 
 
 def rnn(
@@ -31,7 +48,8 @@ def rnn(
 ) -> Tensor:
     """A sequence, or with a matrix for input one step."""
     axis, outputs = 0 if time_major else 1, []
-    for driven in unstack(dense(ir.with_rank(x, 3), weights, bias), axis=axis):
+    for driven in time_steps(dense(round_rows(x, node.inputs[1], node), weights, bias), axis):
+        hidden = round_rows(hidden, node.inputs[2], node)
         hidden = activate(driven + dense(hidden, recurrent), fused_activation_function)
         outputs.append(hidden)
     scope.variables.write_tensor(node.inputs[4], hidden)
@@ -53,7 +71,8 @@ def svdf(
     older = slice_axes(ir.reshape(memory, (x.shape[0], *taps.shape)), {2: slice(1, None)})
     info = node.inputs[4]
     assert info
-    stored = to_stored(ir.concat([older, expand_dims(dense(x, features), 2)], 2), info)
+    newest = dense(round_rows(x, node.inputs[1], node), features)
+    stored = to_stored(ir.concat([older, expand_dims(newest, 2)], 2), info)
     scope.variables.write_tensor(info, stored)
     weighed = ir.reshape(to_real(stored, info) * taps, (x.shape[0], -1, rank * taps.shape[1]))
     return add_bias(ir.reduce("add", weighed, [2]), bias)
