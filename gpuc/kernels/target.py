@@ -49,7 +49,7 @@ def target_for_device(limits: Limits, cores: int | None, software: bool) -> Targ
     host = Target("host", replace(limits, extensions=()), thrift=0)
     if software:
         return replace(host, accumulators=16, cores=cores or 1, **_PROCESSOR)
-    return replace(host, accumulators=16, cores=cores) if cores else replace(host, cores=16)
+    return replace(host, accumulators=8, cores=cores) if cores else replace(host, cores=16)
 
 
 # llvmpipe loads one lane at a time, which is nearly all of its running time and of its compiling time.

@@ -12,7 +12,7 @@ Call = tuple[Callable[..., None], tuple[Any, ...]]
 _Step = tuple[object, Call]
 """A call, after the piece of GL state that it sets, or None if it does work."""
 
-_FLUSH_AFTER = (3, 15, 63, 255)
+_FLUSH_AFTER = (7, 63, 255)
 """A driver holds commands until it is flushed. This lets the GPU work while the rest are issued."""
 
 _UNIFORM_SCALARS: dict[str, tuple[str, Any]] = {
@@ -73,7 +73,7 @@ def _steps(
             steps.append((None, (gl.MemoryBarrier, (GL_SHADER_STORAGE_BARRIER_BIT,))))
         x, y, z = program.num_workgroups
         steps.append((None, (gl.DispatchCompute, (x, y, z * samples))))
-        if index in _FLUSH_AFTER and index < len(linked) - _FLUSH_AFTER[0]:
+        if index in _FLUSH_AFTER and index < len(linked) - 4:
             steps.append((None, (gl.Flush, ())))
     return steps
 
