@@ -2,7 +2,7 @@ BIN := .venv/bin
 DEMO := build/demo
 FLATC = flatc --python --gen-onefile -o $(1) schema/compiled_model.fbs
 
-.PHONY: demo test lint accessors check-accessors setup setup-dev
+.PHONY: demo test lint operators accessors check-accessors setup setup-dev
 
 demo: setup
 	@mkdir -p $(DEMO)
@@ -21,6 +21,9 @@ lint: setup-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+operators: setup
+	$(BIN)/python scripts/operator_table.py
 
 accessors:
 	@scripts/apt-install.sh "to compile the schema" flatbuffers-compiler

@@ -37,11 +37,11 @@ def compile(
     if tune:
         raise GpucError("Tuning is not available. Compile for the target 'host' to fit this machine's device.")
     chosen = _find_target(target, device)
-    data, folder = _read(source)
+    data, path = _read(source)
     request = Request(shapes or {}, dims or {}, signature)
-    graph, origin = load_graph(data, replace(request, batch=1, rebatch=True) if dynamic_batch else request, folder)
+    graph, origin = load_graph(data, replace(request, batch=1, rebatch=True) if dynamic_batch else request, path)
     if dynamic_batch:
-        check_samples_are_independent(graph, _load_pair(data, request, folder, graph))
+        check_samples_are_independent(graph, _load_pair(data, request, path, graph))
         chosen = chosen.for_batches()
     options = CompiledModelOptions(
         dynamic_batch,
@@ -54,16 +54,16 @@ def compile(
     return CompiledModel(compile_graph(graph, chosen, options, replace(origin, compiler=__version__)))
 
 
-def _load_pair(data: bytes, request: Request, folder: Path | None, single: Graph) -> Graph | None:
+def _load_pair(data: bytes, request: Request, path: Path | None, single: Graph) -> Graph | None:
     """The model for a batch of two, or None if the file fixes the batch size and is wired for just one sample."""
-    pair, _ = load_graph(data, replace(request, batch=2), folder)
+    pair, _ = load_graph(data, replace(request, batch=2), path)
     fixed = [port.name for port in pair.inputs if port.tensor.shape[:1] != (2,)]
     if not fixed:
         return pair
     if len(fixed) < len(pair.inputs):
         raise ModelError(f"Input {fixed[0]!r} has no batch axis, which --dynamic-batch needs of every input.")
     try:
-        pair, _ = load_graph(data, replace(request, batch=2, rebatch=True), folder)
+        pair, _ = load_graph(data, replace(request, batch=2, rebatch=True), path)
     except ModelError:
         return None
     sizes = [(one.tensor, two.tensor) for one, two in zip(single.outputs, pair.outputs, strict=True)]
@@ -86,6 +86,6 @@ def _read(source: str | os.PathLike[str] | bytes) -> tuple[bytes, Path | None]:
         return bytes(source), None
     path = Path(source)
     try:
-        return path.read_bytes(), path.parent
+        return path.read_bytes(), path
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from None

@@ -1,24 +1,11 @@
 """Runs a model through gpuc and through its CPU reference, and compares the two."""
 
-import os
-
 import numpy as np
 
-from gpuc import ir
-from gpuc.frontend import Request, load_graph
+import gpuc
 
 
 def run_gpuc(model, feeds, **options):
-    if os.environ.get("IR_ONLY"):
-        graph, _ = load_graph(model, Request(options.get("shapes") or {}, options.get("dims") or {}))
-        feeds = feeds | {
-            s.placeholder.op.name: np.zeros(s.placeholder.shape, s.placeholder.dtype) for s in graph.states
-        }
-        return dict(
-            zip([p.name for p in graph.outputs], ir.evaluate([p.tensor for p in graph.outputs], feeds), strict=True)
-        )
-    import gpuc
-
     with gpuc.Session(gpuc.compile(model, **options)) as session:
         return session.run(feeds)
 

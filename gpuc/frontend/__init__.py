@@ -10,8 +10,8 @@ from gpuc.ir import Graph
 __all__ = ["Request", "load_graph"]
 
 
-def load_graph(data: bytes, request: Request, folder: Path | None = None) -> tuple[Graph, Origin]:
-    """Lower a model, whose format its content tells. `folder` is where its external weights are."""
+def load_graph(data: bytes, request: Request, path: Path | None = None) -> tuple[Graph, Origin]:
+    """Lower a model, whose format its content tells. `path` is the file, beside which are any external weights."""
     # Each front end is imported only when needed: `onnx` alone takes longer to import than a small model to compile.
     if data[4:8] == b"TFL3":
         from gpuc.frontend.tflite import load_tflite
@@ -21,4 +21,4 @@ def load_graph(data: bytes, request: Request, folder: Path | None = None) -> tup
         raise ModelError("This is a compiled .gpuc artifact. Give the .tflite or .onnx model that it came from.")
     from gpuc.frontend.onnx import load_onnx
 
-    return load_onnx(data, request, folder)
+    return load_onnx(data, request, path)

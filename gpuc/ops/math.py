@@ -56,5 +56,11 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     return x - ir.apply("log", ir.reduce("add", ir.apply("exp", x), [axis], keepdims=True))
 
 
+def local_response_norm(x: Tensor, size: int, bias: float, alpha: float, beta: float) -> Tensor:
+    """Over the `size` nearest channels, which are last."""
+    near = ir.view(x, (size, *x.shape), lambda tap, *i: [*i[:-1], i[-1] + tap - (size - 1) // 2], fill=0)
+    return x * ir.apply("pow", ir.reduce("add", near * near, [0]) * alpha + bias, -beta)
+
+
 def _below_peak(x: Tensor, axis: int) -> Tensor:
     return x - ir.reduce("max", x, [axis], keepdims=True)

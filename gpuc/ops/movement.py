@@ -76,6 +76,37 @@ def pad(x: Tensor, pads: Sequence[tuple[int, int]], mode: str = "constant", fill
     )
 
 
+def pad_with(x: Tensor, pads: Sequence[tuple[int, int]], value: Tensor) -> Tensor:
+    """Pad with one element, which may be known only at run time."""
+    if (fill := ir.value_of(value)) is not None:
+        return pad(x, pads, fill=fill.item())
+    inside = pad(ir.broadcast_to(ir.constant(True), x.shape), pads)
+    return ir.apply("where", inside, pad(x, pads), ir.reshape(value, ()))
+
+
+def in_blocks(x: Tensor, axis: int, block: int, fill: float) -> Tensor:
+    """Split an axis, which counts from zero, in two. The second has length `block`."""
+    shape = (*x.shape[:axis], -(-x.shape[axis] // block), block, *x.shape[axis + 1 :])
+    return ir.view(x, shape, lambda *i: [*i[:axis], i[axis] * block + i[axis + 1], *i[axis + 2 :]], fill)
+
+
+def depth_to_space(x: Tensor, block: int, channel_first: bool = False) -> Tensor:
+    """Each pixel's channels become a block of pixels. They are in order of place, or else of the resulting channel."""
+    batch, height, width, _ = x.shape
+    depth, order = (
+        ((-1, block, block), (0, 1, 4, 2, 5, 3)) if channel_first else ((block, block, -1), (0, 1, 3, 2, 4, 5))
+    )
+    blocks = ir.transpose(ir.reshape(x, (batch, height, width, *depth)), order)
+    return ir.reshape(blocks, (batch, height * block, width * block, -1))
+
+
+def space_to_depth(x: Tensor, block: int, channel_first: bool = False) -> Tensor:
+    batch, height, width, channels = x.shape
+    blocks = ir.reshape(x, (batch, height // block, block, width // block, block, channels))
+    blocks = ir.transpose(blocks, (0, 1, 3, 5, 2, 4) if channel_first else (0, 1, 3, 2, 4, 5))
+    return ir.reshape(blocks, (batch, height // block, width // block, -1))
+
+
 def wrap_negative(indices: Tensor, extent: int) -> Tensor:
     """Indices as int32, with negative ones counted from the end."""
     indices = ir.cast(indices, np.int32)
@@ -113,6 +144,21 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     lookups = [ir.reshape(wrap_negative(c, extent), picks + (1,) * len(after)) for c, extent in coordinates]
     rank = len(picks + after)
     return ir.view(x, picks + after, lambda *i: [*i[:batch_dims], *i[rank:], *i[len(picks) : rank]], lookups=lookups)
+
+
+def reverse_sequence(x: Tensor, lengths: Tensor, axis: int, batch_axis: int) -> Tensor:
+    """Reverse the first `lengths[n]` elements along `axis`, for each `n` along `batch_axis`."""
+    lengths = move_axis(ir.with_rank(ir.cast(lengths, np.int32), x.rank), -1, batch_axis)
+    step = iota(x.shape, axis)
+    return gather_elements(
+        x, ir.broadcast_to(ir.apply("where", step < lengths, lengths - 1 - step, step), x.shape), axis
+    )
+
+
+def one_hot(indices: Tensor, depth: int, axis: int, on: Tensor, off: Tensor) -> Tensor:
+    indices = expand_dims(ir.cast(indices, np.int32), axis)
+    classes = move_axis(ir.with_rank(iota([depth], 0), indices.rank), -1, axis)
+    return ir.apply("where", ir.apply("equal", indices, classes), ir.reshape(on, ()), ir.reshape(off, ()))
 
 
 def iota(shape: Sequence[int], axis: int, dtype: np.typing.DTypeLike = np.int32) -> Tensor:

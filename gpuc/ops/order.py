@@ -5,7 +5,7 @@ import numpy as np
 from gpuc import ir
 from gpuc.errors import ModelError
 from gpuc.ir import Tensor
-from gpuc.ops.movement import expand_dims, gather_elements, iota, move_axis, pad, slice_axes
+from gpuc.ops.movement import expand_dims, gather_elements, in_blocks, iota, move_axis, slice_axes
 
 _SORT_BLOCK = 64
 _SCAN_BLOCK = 32
@@ -72,9 +72,3 @@ def cumulative(function: str, x: Tensor, axis: int, exclusive: bool = False, rev
     y = ir.apply(function, cumulative(function, blocks, axis + 1, exclusive), carried)
     y = ir.reshape(y, (*x.shape[:axis], y.shape[axis] * _SCAN_BLOCK, *x.shape[axis + 1 :]))
     return slice_axes(y, {axis: slice(n)})
-
-
-def in_blocks(x: Tensor, axis: int, block: int, fill: float) -> Tensor:
-    """Split an axis in two, the second of length `block`."""
-    x = pad(x, [(0, -n % block if a == axis else 0) for a, n in enumerate(x.shape)], fill=fill)
-    return ir.reshape(x, (*x.shape[:axis], x.shape[axis] // block, block, *x.shape[axis + 1 :]))

@@ -8,7 +8,7 @@ import numpy as np
 from gpuc import ir
 from gpuc.artifact.records import Limits
 from gpuc.ir import Graph, Tensor
-from gpuc.ops.movement import move_axis, slice_axes
+from gpuc.ops.movement import in_blocks, move_axis, slice_axes
 from gpuc.passes.rewrite import rewrite
 
 _LONGEST_LOOP = 2048
@@ -42,7 +42,7 @@ def _split_reduction(limits: Limits, x: Tensor) -> Tensor | None:
     inner = [axis for axis in x.op.axes if prod(source.shape[a] for a in x.op.axes if a >= axis) <= chunk]
     axis = max(set(x.op.axes) - set(inner))
     width = chunk // prod(source.shape[a] for a in inner)
-    source = _cut_axis(source, axis, width // 4 * 4 or width, x.op.identity(x.dtype))
+    source = in_blocks(source, axis, width // 4 * 4 or width, x.op.identity(x.dtype))
     parts = ir.reduce(x.op.function, source, [axis + 1, *(a + 1 for a in inner)], keepdims=True)
     return ir.reshape(ir.reduce(x.op.function, parts, [a for a in x.op.axes if a <= axis]), x.shape)
 
@@ -58,7 +58,7 @@ def _split_contraction(limits: Limits, x: Tensor) -> Tensor | None:
     width = -(-a.shape[axis] // (4 * pieces)) * 4
     if pieces == 1 or width >= a.shape[axis]:
         return None
-    a, b = (move_axis(_cut_axis(y, axis, width, 0), axis, 0) for y in (a, b))
+    a, b = (move_axis(in_blocks(y, axis, width, 0), axis, 0) for y in (a, b))
     return ir.reduce("add", ir.contract(a, b, x.op.depth), [0])
 
 
@@ -75,9 +75,3 @@ def _split_table(limits: Limits, x: Tensor) -> Tensor | None:
         for n in range(0, table.shape[0], rows)
     ]
     return reduce(Tensor.__add__, pieces)
-
-
-def _cut_axis(x: Tensor, axis: int, width: int, fill: float) -> Tensor:
-    """Turn an axis into two, the second of this width."""
-    shape = (*x.shape[:axis], -(-x.shape[axis] // width), width, *x.shape[axis + 1 :])
-    return ir.view(x, shape, lambda *i: [*i[:axis], i[axis] * width + i[axis + 1], *i[axis + 2 :]], fill)

@@ -1,4 +1,4 @@
-"""How many dispatches and how much memory the usual blocks take, and that each dispatch is ordered after its operands."""
+"""How many dispatches and how much memory the usual blocks take, and that each dispatch waits for its operands."""
 
 from itertools import combinations
 

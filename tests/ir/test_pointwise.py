@@ -33,7 +33,7 @@ def test_float_functions():
     names = [name for name in FUNCTIONS if POINTWISE[name].floats]
     results = run([ir.apply(name, *[a, b][: 1 + (name in BINARY)]) for name in names], feeds)
     for name, got, want in zip(names, *results, strict=True):
-        # GLSL leaves results outside a function's domain undefined, and a remainder is exact only to its quotient's ulp.
+        # GLSL leaves results outside a function's domain undefined, and a huge quotient makes a remainder inexact.
         defined = np.isfinite(want) & ((abs(feeds["b"]) > 1e-2) | (name not in ("mod", "fmod")))
         angle = 1e-4 if name in ("sin", "cos", "tan") else 0
         np.testing.assert_allclose(got[defined], want[defined], 1e-4 + 10 * angle, 2e-5 + angle, err_msg=name)

@@ -16,10 +16,10 @@ from gpuc.frontend.onnx.weights import Weights
 from gpuc.frontend.request import Declared, Request
 
 
-def load_onnx(data: bytes, request: Request, folder: Path | None = None) -> tuple[ir.Graph, Origin]:
-    """Lower a model. `folder` is where its external weights are."""
+def load_onnx(data: bytes, request: Request, path: Path | None = None) -> tuple[ir.Graph, Origin]:
+    """Lower a model. `path` is the file, beside which are any external weights."""
     model = _parse(data)
-    weights = Weights(folder)
+    weights = Weights(path)
     with explaining("The ONNX model is damaged", own_errors=False):
         graph = _lower(model, request, weights)
     return graph, Origin("onnx", hashlib.sha256(data).hexdigest(), weights.external_files)

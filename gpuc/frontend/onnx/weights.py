@@ -11,8 +11,8 @@ from gpuc.frontend.onnx.operands import check_length, dtype_of
 
 
 class Weights:
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, model: Path | None) -> None:
+        self._model = model
         self._files: dict[str, bytes] = {}
 
     @property
@@ -50,11 +50,13 @@ class Weights:
         return memoryview(data)[offset:end]
 
     def _read(self, location: str) -> bytes:
-        if self._folder is None:
+        if self._model is None:
             raise ModelError(f"its external data is in {location!r}. Give the model's path instead of its bytes")
-        folder = self._folder.resolve()
+        folder = self._model.parent.resolve()
         path = (folder / location).resolve()
-        if Path(location).is_absolute() or not path.is_relative_to(folder):
+        # A model hub's cache links both the model and its data into one store of files.
+        linked_alike = ".." not in Path(location).parts and path.parent == self._model.resolve().parent
+        if Path(location).is_absolute() or not (path.is_relative_to(folder) or linked_alike):
             raise ModelError(
                 f"its external data {location!r} is outside the model's folder. Put the file itself, not a link, there"
             )

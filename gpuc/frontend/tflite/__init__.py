@@ -32,7 +32,7 @@ def load_tflite(data: bytes, request: Request) -> tuple[ir.Graph, Origin]:
     _check_supported(model, main)
     inputs, outputs = _by_name(main.inputs), _by_name(main.outputs)
 
-    shapes = request.input_shapes({name: _declared(info, name in request.shapes) for name, info in inputs.items()})
+    shapes = request.input_shapes({name: _declared(info) for name, info in inputs.items()})
     placeholders = [ir.placeholder(name, shapes[name], info.type) for name, info in inputs.items()]
     scope = Scope(model)
     results = scope.call(index, placeholders)
@@ -90,11 +90,10 @@ def _by_name(tensors: Sequence[TensorInfo]) -> dict[str, TensorInfo]:
     return named
 
 
-def _declared(info: TensorInfo, given: bool) -> Declared:
-    """Converters store 1 for an open dimension. Any other length is a default that the model's author chose."""
+def _declared(info: TensorInfo) -> Declared:
     if len(info.signature) != len(info.shape) or min(info.shape, default=0) < -1:
         raise ModelError(f"Input {info.name!r} has the impossible shape {list(info.shape)}.")
-    return [None if -1 in (n, m) and (given or n <= 1) else n for n, m in zip(info.shape, info.signature, strict=True)]
+    return [None if -1 in (n, m) else n for n, m in zip(info.shape, info.signature, strict=True)]
 
 
 def _ports(tensors: dict[str, TensorInfo], values: Sequence[object]) -> tuple[ir.Port, ...]:

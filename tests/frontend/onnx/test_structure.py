@@ -145,6 +145,13 @@ class TestExternalData:
         with pytest.raises(ModelError, match="ends past the 4 bytes"):
             gpuc.compile(path)
 
+    def test_linked_into_a_store_as_a_model_hub_does(self, path):
+        want = gpuc.compile(path).to_bytes()
+        (store := path.parent.with_name("blobs")).mkdir()
+        for n, file in enumerate([path, path.with_name("w.bin")]):
+            file.symlink_to(file.rename(store / str(n)))
+        assert gpuc.compile(path).to_bytes() == want
+
     @pytest.mark.parametrize("way", ["parent", "absolute", "link"])
     def test_outside_the_folder(self, path, way):
         outside = path.with_name("w.bin").rename(path.parent.with_name("w.bin"))

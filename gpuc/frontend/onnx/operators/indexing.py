@@ -49,25 +49,20 @@ def tensor_scatter(
     if choose("mode", mode, {"linear": False, "circular": True}):
         source = ir.apply("mod", source, past_cache.shape[axis])
     written = (source >= 0) & (source < update.shape[axis])
-    return ir.apply("where", written, _take(update, past_cache.shape, source, axis), past_cache)
+    return ir.apply(
+        "where", written, movement.gather_elements(update, ir.broadcast_to(source, past_cache.shape), axis), past_cache
+    )
 
 
 def reverse_sequence(x: Tensor, sequence_lens: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
-    time, length = iota(x.shape, time_axis), along(ir.cast(sequence_lens, np.int32), batch_axis, x.rank)
-    return _take(x, x.shape, ir.apply("where", time < length, length - 1 - time, time), time_axis)
-
-
-def _take(x: Tensor, shape: ir.Shape, source: Tensor, axis: int) -> Tensor:
-    axis = ir.normalize_axis(axis, x.rank)
-    return ir.view(x, shape, lambda *i: [*i[:axis], i[-1], *i[axis + 1 : -1]], lookups=[source])
+    return movement.reverse_sequence(x, sequence_lens, time_axis, batch_axis)
 
 
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     classes = integer(depth)
     check_length(classes)
-    chosen = movement.expand_dims(movement.wrap_negative(indices, classes), axis)
-    off, on = movement.split(values, [1, 1], 0)
-    return ir.apply("where", ir.apply("equal", chosen, along(iota([classes], 0), axis, chosen.rank)), on, off)
+    off, on = movement.unstack(values)
+    return movement.one_hot(movement.wrap_negative(indices, classes), classes, axis, on, off)
 
 
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:

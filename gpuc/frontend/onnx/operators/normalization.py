@@ -9,7 +9,9 @@ from gpuc.errors import UnsupportedError
 from gpuc.frontend.onnx.operands import along, check_length, choose, in_float32
 from gpuc.frontend.onnx.operators import reductions
 from gpuc.frontend.onnx.operators.reductions import mean
+from gpuc.frontend.onnx.operators.windows import channels_first, channels_last
 from gpuc.ir import Tensor
+from gpuc.ops import math
 
 
 def _standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -86,5 +88,4 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 @in_float32
 def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Tensor:
     check_length(size)
-    near = ir.view(x, (size, *x.shape), lambda tap, n, c, *rest: [n, c + tap - (size - 1) // 2, *rest], fill=0)
-    return x * ir.apply("pow", ir.reduce("add", near * near, [0]) * (alpha / size) + bias, -beta)
+    return channels_first(math.local_response_norm(channels_last(x), size, bias, alpha / size, beta))

@@ -6,8 +6,7 @@ from gpuc import ir
 from gpuc.errors import UnsupportedError
 from gpuc.frontend.onnx.operands import dtype_of, integer
 from gpuc.ir import Tensor
-from gpuc.ops.movement import expand_dims, move_axis, slice_axes
-from gpuc.ops.order import in_blocks
+from gpuc.ops.movement import expand_dims, in_blocks, move_axis, slice_axes
 
 
 def pack(x: Tensor, *, axis: int = -1, output_type: int = 2, **code: int) -> Tensor:

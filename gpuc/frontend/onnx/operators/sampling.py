@@ -11,60 +11,23 @@ from gpuc.frontend.onnx.operands import check_length, choose, in_float32
 from gpuc.frontend.onnx.operators.resize import cubic_weights
 from gpuc.frontend.onnx.operators.windows import channels_first, channels_last, slides
 from gpuc.ir import Tensor
+from gpuc.ops import sampling
 from gpuc.ops.math import clip, matmul
 from gpuc.ops.movement import expand_dims, iota, split
 
-Taps = tuple[Tensor, Tensor | None]
-"""The int32 indices and the weights of the pixels around each position, along a new last axis."""
 
-_FAR = 1 << 24
-"""Beyond any image, and within int32."""
-
-
-def _nearest(at: Tensor) -> Taps:
-    return _indices(ir.apply("round", expand_dims(at, -1))), None
-
-
-def _linear(at: Tensor) -> Taps:
-    places, distance = _around(at, [0, 1])
-    return _indices(places), 1 - distance
-
-
-def _cubic(at: Tensor) -> Taps:
-    places, distance = _around(at, [-1, 0, 1, 2])
-    return _indices(places), ir.apply("where", distance <= 1, *cubic_weights(distance, -0.75))
-
-
-def _around(at: Tensor, offsets: Sequence[int]) -> tuple[Tensor, Tensor]:
-    at = expand_dims(clip(at, -_FAR, _FAR), -1)
-    places = ir.apply("floor", at) + np.array(offsets)
-    return places, ir.apply("abs", places - at)
-
-
-def _indices(places: Tensor) -> Tensor:
-    return ir.cast(clip(places, -_FAR, _FAR), np.int32)
-
-
-def _interpolate(image: Tensor, taps: Sequence[Taps], fill: float | None) -> Tensor:
-    """`[batch, points, channels]` from `[batch, *space, channels]`, given the points' taps on each spatial axis."""
-    rank, rows = len(taps), taps[0][0].shape[:2]
-
-    def spread(x: Tensor, axis: int) -> Tensor:
-        return ir.reshape(x, (*rows, *(x.shape[-1] if n == axis else 1 for n in range(rank)), 1))
-
-    shape = (*rows, *(indices.shape[-1] for indices, _ in taps), image.shape[-1])
-    lookups = [spread(indices, axis) for axis, (indices, _) in enumerate(taps)]
-    y = ir.view(image, shape, lambda n, *i: [n, *i[-rank:], i[-rank - 1]], fill, lookups)
-    for axis, (_, weights) in enumerate(taps):
-        y = y if weights is None else y * spread(weights, axis)
-    return ir.reduce("add", y, range(2, 2 + rank))
+def _cubic(at: Tensor) -> sampling.Samples:
+    places, distance = sampling.around(at, [-1, 0, 1, 2])
+    return places, ir.apply("where", distance <= 1, *cubic_weights(distance, -0.75))
 
 
 @in_float32
 def grid_sample(
     x: Tensor, grid: Tensor, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Tensor:
-    find = choose("mode", mode.removeprefix("bi"), {"nearest": _nearest, "linear": _linear, "cubic": _cubic})
+    find = choose(
+        "mode", mode.removeprefix("bi"), {"nearest": sampling.nearest, "linear": sampling.linear, "cubic": _cubic}
+    )
     fill = choose("padding_mode", padding_mode, {"zeros": 0, "border": None, "reflection": None})
     batch, *points, rank = grid.shape
     taps = []
@@ -76,7 +39,7 @@ def grid_sample(
             indices = ir.apply("mod", indices, period)
             indices = ir.apply("min", indices, period - (not align_corners) - indices)
         taps.append((indices, weights))
-    return channels_first(ir.reshape(_interpolate(channels_last(x), taps, fill), (batch, *points, x.shape[1])))
+    return channels_first(ir.reshape(sampling.interpolate(channels_last(x), taps, fill), (batch, *points, x.shape[1])))
 
 
 @in_float32
@@ -99,8 +62,10 @@ def deform_conv(
     grid, taps = np.indices((*kernel, *steps)).reshape(2, len(space), points), []
     for slide, moved, tap, step in zip(slides(space, kernel, **attributes), offsets, *grid, strict=True):
         regular = step * slide.stride + tap * slide.dilation - slide.before
-        taps.append(_linear(ir.reshape(moved, (planes, points)) + regular))
-    covered = _interpolate(channels_last(ir.reshape(x, (planes, channels // offset_group, *space))), taps, fill=0)
+        taps.append(sampling.linear(ir.reshape(moved, (planes, points)) + regular))
+    covered = sampling.interpolate(
+        channels_last(ir.reshape(x, (planes, channels // offset_group, *space))), taps, fill=0
+    )
     if mask is not None:
         covered *= ir.reshape(mask, (planes, points, 1))
     columns = ir.reshape(channels_first(covered), (batch, group, -1, prod(steps)))
@@ -162,5 +127,5 @@ def _bin_taps(start: Tensor, size: Tensor, extent: int, sampling_ratio: int, mod
     # A sample past the last repeats it, which only an average must discount.
     counted = (at >= -1) & (at <= extent) & (sample < count if mode == "avg" else count > 0)
     share = ir.cast(counted, np.float32) / (ir.apply("max", count, 1) if mode == "avg" else 1)
-    places, distance = _around(clip(at, 0, extent - 1), [0, 1])
-    return _indices(places), (1 - distance) * expand_dims(share, -1)
+    places, distance = sampling.around(clip(at, 0, extent - 1), [0, 1])
+    return places, (1 - distance) * expand_dims(share, -1)

@@ -1,13 +1,14 @@
 """Operators that make tensors, or rearrange them in ways that constants decide."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import ceil, prod
 
 import numpy as np
 
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
-from gpuc.frontend.onnx.operands import Ints, check_length, choose, dtype_of, full, ints, known
+from gpuc.frontend.onnx.operands import Ints, Operator, check_length, choose, dtype_of, ints, known
+from gpuc.frontend.onnx.operators.windows import channels_first, channels_last
 from gpuc.ir import Tensor
 from gpuc.ops import movement
 
@@ -120,21 +121,13 @@ def pad(
     if mode != "constant":
         cropped = movement.pad(data, [(min(before, 0), min(after, 0)) for before, after in pairs])
         return movement.pad(cropped, [(max(before, 0), max(after, 0)) for before, after in pairs], mode)
-    if isinstance(value, Tensor) and not value.static:
-        inside = movement.pad(full(data.shape, True, bool), pairs)
-        return ir.apply("where", inside, movement.pad(data, pairs), ir.reshape(value, ()))
-    return movement.pad(data, pairs, fill=0 if value is None or not known(value).size else known(value).item())
+    if isinstance(value, Tensor):
+        return movement.pad_with(data, pairs, value) if value.size else movement.pad(data, pairs)
+    return movement.pad(data, pairs, fill=value or 0)
 
 
-def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    (n, c, h, w), b = x.shape, blocksize
-    depth, order = choose(
-        "mode", mode, {"DCR": ((b, b, c // b**2), (0, 3, 4, 1, 5, 2)), "CRD": ((c // b**2, b, b), (0, 1, 4, 2, 5, 3))}
-    )
-    return ir.reshape(ir.transpose(ir.reshape(x, (n, *depth, h, w)), order), (n, c // b**2, h * b, w * b))
+def in_blocks_of_pixels(rearrange: Callable[[Tensor, int, bool], Tensor]) -> Operator:
+    def operator(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+        return channels_first(rearrange(channels_last(x), blocksize, choose("mode", mode, {"DCR": False, "CRD": True})))
 
-
-def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    (n, c, h, w), b = x.shape, blocksize
-    order = choose("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
-    return ir.reshape(ir.transpose(ir.reshape(x, (n, c, h // b, b, w // b, b)), order), (n, c * b * b, h // b, w // b))
+    return operator

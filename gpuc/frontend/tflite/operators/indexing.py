@@ -21,9 +21,7 @@ def embedding_lookup(indices: Tensor, table: Tensor) -> Tensor:
 
 
 def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int = 0) -> Tensor:
-    indices = expand_dims(ir.cast(indices, np.int32), axis)
-    classes = movement.move_axis(ir.with_rank(iota([bounded(integer(depth, "depth"))], 0), indices.rank), -1, axis)
-    return ir.apply("where", ir.apply("equal", indices, classes), ir.reshape(on, ()), ir.reshape(off, ()))
+    return movement.one_hot(indices, bounded(integer(depth, "depth")), axis, on, off)
 
 
 def scatter_nd(indices: Tensor, updates: Tensor, shape: Tensor) -> Tensor:
@@ -67,10 +65,7 @@ def dynamic_update_slice(x: Tensor, update: Tensor, start: Tensor) -> Tensor:
 
 
 def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int = 0, batch_dim: int = 0) -> Tensor:
-    lengths = ir.reshape(ir.cast(lengths, np.int32), [-1 if axis == batch_dim else 1 for axis in range(x.rank)])
-    step = iota(x.shape, seq_dim)
-    source = ir.apply("where", step < lengths, lengths - 1 - step, step)
-    return movement.gather_elements(x, ir.broadcast_to(source, x.shape), seq_dim)
+    return movement.reverse_sequence(x, lengths, seq_dim, batch_dim)
 
 
 def matrix_set_diag(x: Tensor, diagonal: Tensor) -> Tensor:

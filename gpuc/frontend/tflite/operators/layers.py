@@ -101,9 +101,7 @@ def l2_normalization(x: Tensor) -> Tensor:
 
 
 def local_response_normalization(x: Tensor, *, radius: int, bias: float, alpha: float, beta: float) -> Tensor:
-    squares = ir.reshape(x * x, (-1, x.shape[-1], 1))
-    energy = windows.pool("add", squares, [Slide(2 * radius + 1, before=radius, after=radius)])
-    return x * ir.apply("pow", ir.reshape(energy, x.shape) * alpha + bias, -beta)
+    return math.local_response_norm(x, 2 * radius + 1, bias, alpha, beta)
 
 
 def resize_bilinear(

@@ -11,7 +11,7 @@ from gpuc.frontend.tflite.operators.base import Operator
 from gpuc.frontend.tflite.operators.layers import window_over
 from gpuc.frontend.tflite.values import bounded
 from gpuc.ir import Tensor
-from gpuc.ops import order, windows
+from gpuc.ops import order, sampling, windows
 from gpuc.ops.movement import expand_dims, gather, iota, move_axis, slice_axes, split, squeeze, unstack
 from gpuc.ops.windows import Slide
 
@@ -56,15 +56,7 @@ def resampler(image: Tensor, positions: Tensor) -> Tensor:
 
 def _sample(image: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """Bilinear samples of an image that zeros surround, at pixel positions of shape `[batch, ..., 1]`."""
-    corners, weights = [], []
-    for at, axis in (y, -3), (x, -2):
-        at = expand_dims(at, -3, -2)
-        corner = ir.apply("floor", at)
-        corners.append(ir.cast(corner, np.int32))
-        weights.append(ir.apply("abs", at - corner - (1 - iota((2, 2, 1), axis, np.float32))))
-    shape = (*x.shape[:-1], 2, 2, image.shape[-1])
-    taps = ir.view(image, shape, lambda *i: [i[0], i[-2] + i[-5], i[-1] + i[-4], i[-3]], fill=0, lookups=corners)
-    return ir.reduce("add", taps * weights[0] * weights[1], [-3, -2])
+    return sampling.interpolate(image, [sampling.linear(squeeze(at, -1)) for at in (y, x)], fill=0)
 
 
 def landmarks_to_transform_matrix(

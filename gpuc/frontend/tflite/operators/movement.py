@@ -81,7 +81,7 @@ def reverse(x: Tensor, axes: Tensor) -> Tensor:
 
 
 def pad(x: Tensor, paddings: Tensor, value: Tensor | None = None, *, zero: int = 0) -> Tensor:
-    return _pad_with(x, _pairs(paddings), ir.constant(zero, x.dtype) if value is None else value)
+    return movement.pad_with(x, _pairs(paddings), ir.constant(zero, x.dtype) if value is None else value)
 
 
 def mirror_pad(x: Tensor, paddings: Tensor, *, mode: int = 0) -> Tensor:
@@ -92,39 +92,19 @@ def stablehlo_pad(
     x: Tensor, value: Tensor, *, edge_padding_low: Shape, edge_padding_high: Shape, interior_padding: Shape
 ) -> Tensor:
     spread = _spread(x, [n + 1 for n in interior_padding], value)
-    return _pad_with(spread, list(zip(edge_padding_low, edge_padding_high, strict=True)), value)
+    return movement.pad_with(spread, list(zip(edge_padding_low, edge_padding_high, strict=True)), value)
 
 
 def _spread(x: Tensor, steps: list[int], value: Tensor) -> Tensor:
     """Put `value` between the elements, so that they are `steps` apart."""
     cells = movement.expand_dims(x, *range(1, 2 * x.rank, 2))
-    cells = _pad_with(cells, [pair for step in steps for pair in ((0, 0), (0, step - 1))], value)
+    cells = movement.pad_with(cells, [pair for step in steps for pair in ((0, 0), (0, step - 1))], value)
     joined = ir.reshape(cells, [n * step for n, step in zip(x.shape, steps, strict=True)])
     return movement.pad(joined, [(0, 1 - step) for step in steps])
 
 
-def _pad_with(x: Tensor, pads: list[tuple[int, int]], value: Tensor) -> Tensor:
-    if (fill := ir.value_of(value)) is not None:
-        return movement.pad(x, pads, fill=fill.item())
-    inside = movement.pad(ir.broadcast_to(ir.constant(True), x.shape), pads)
-    return ir.apply("where", inside, movement.pad(x, pads), ir.reshape(value, ()))
-
-
 def _pairs(paddings: Tensor) -> list[tuple[int, int]]:
     return [(before, after) for before, after in known(paddings, "padding").reshape(-1, 2).tolist()]
-
-
-def depth_to_space(x: Tensor, *, block_size: int) -> Tensor:
-    batch, height, width, _ = x.shape
-    blocks = ir.transpose(ir.reshape(x, (batch, height, width, block_size, block_size, -1)), (0, 1, 3, 2, 4, 5))
-    return ir.reshape(blocks, (batch, height * block_size, width * block_size, -1))
-
-
-def space_to_depth(x: Tensor, *, block_size: int) -> Tensor:
-    batch, height, width, channels = x.shape
-    rows, columns = height // block_size, width // block_size
-    blocks = ir.transpose(ir.reshape(x, (batch, rows, block_size, columns, block_size, channels)), (0, 1, 3, 2, 4, 5))
-    return ir.reshape(blocks, (batch, rows, columns, -1))
 
 
 def space_to_batch_nd(x: Tensor, block_shape: Tensor, paddings: Tensor, *, zero: int = 0) -> Tensor:
@@ -165,7 +145,7 @@ OPERATORS = {
     "BROADCAST_ARGS": Operator(broadcast_args),
     "BROADCAST_TO": moved(lambda x, shape: ir.broadcast_to(x, integers(shape, "shape"))),
     "CONCATENATION": moved(lambda *parts, axis=0: ir.concat(parts, axis)),
-    "DEPTH_TO_SPACE": moved(depth_to_space),
+    "DEPTH_TO_SPACE": moved(lambda x, *, block_size: movement.depth_to_space(x, block_size)),
     "DILATE": moved(lambda x, dilations, value: _spread(x, integers(dilations, "dilation"), value)),
     "EXPAND_DIMS": moved(lambda x, axis: movement.expand_dims(x, integer(axis, "axis"))),
     "FILL": moved(lambda shape, value: ir.broadcast_to(value, integers(shape, "shape"))),
@@ -180,7 +160,7 @@ OPERATORS = {
     "SHAPE": stored(shape_of),
     "SLICE": moved(slice_),
     "SPACE_TO_BATCH_ND": moved(space_to_batch_nd),
-    "SPACE_TO_DEPTH": moved(space_to_depth),
+    "SPACE_TO_DEPTH": moved(lambda x, *, block_size: movement.space_to_depth(x, block_size)),
     "SPLIT": moved(split),
     "SPLIT_V": moved(split_v),
     "SQUEEZE": moved(squeeze),
