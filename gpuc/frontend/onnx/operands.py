@@ -11,6 +11,7 @@ import onnx
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.ir import Tensor
+from gpuc.ops.movement import move_axis
 
 Value = Tensor | list[Tensor] | None
 """A tensor, a sequence of them, or an optional that is absent."""
@@ -105,3 +106,11 @@ def in_float32(operator: Operator) -> Operator:
         return convert(result, np.float32, np.float16)
 
     return widened
+
+
+def channels_last(x: Tensor) -> Tensor:
+    return move_axis(x, 1, -1)
+
+
+def channels_first(x: Tensor) -> Tensor:
+    return move_axis(x, -1, 1)

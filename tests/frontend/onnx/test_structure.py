@@ -128,7 +128,7 @@ class TestExternalData:
     def test_is_read_and_recorded(self, path):
         with gpuc.Session(gpuc.compile(path)) as session:
             assert_close(session.run(self.feeds), self.want)
-        _, origin = load_graph(path.read_bytes(), Request(), path.parent)
+        _, origin = load_graph(path.read_bytes(), Request(), path)
         assert origin.external_files == (("w.bin", hashlib.sha256(path.with_name("w.bin").read_bytes()).hexdigest()),)
 
     def test_needs_a_path(self, path):

@@ -94,17 +94,17 @@ def test_names_are_made_unique():
 
 
 def test_open_dimensions(caplog):
-    def model(*shape):
+    def model(*signature):
         m = Builder()
-        m.op("RELU", m.input(*shape, name="x", shapeSignature=[-1, -1, 3]), shape=shape)
+        m.op("RELU", m.input(1, 7, 3, name="x", shapeSignature=signature), shape=(1, 7, 3))
         return m
 
     with caplog.at_level(logging.INFO, "gpuc"):
-        assert load(model(1, 7, 3)).outputs[0].tensor.shape == (1, 7, 3)
+        assert load(model(-1, 7, 3)).outputs[0].tensor.shape == (1, 7, 3)
     assert "batch" in caplog.text
-    assert load(model(1, 7, 3), shapes={"x": (2, 5, 3)}).outputs[0].tensor.shape == (2, 5, 3)
+    assert load(model(-1, -1, 3), shapes={"x": (2, 5, 3)}).outputs[0].tensor.shape == (2, 5, 3)
     with pytest.raises(ModelError, match="--shape x=1,N,3"):
-        load(model(1, 1, 3))
+        load(model(-1, -1, 3))
 
 
 def test_one_error_lists_every_unsupported_operator():

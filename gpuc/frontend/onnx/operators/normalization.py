@@ -6,10 +6,9 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import UnsupportedError
-from gpuc.frontend.onnx.operands import along, check_length, choose, in_float32
+from gpuc.frontend.onnx.operands import along, channels_first, channels_last, check_length, choose, in_float32
 from gpuc.frontend.onnx.operators import reductions
 from gpuc.frontend.onnx.operators.reductions import mean
-from gpuc.frontend.onnx.operators.windows import channels_first, channels_last
 from gpuc.ir import Tensor
 from gpuc.ops import math
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gpuc import ir
-from gpuc.frontend.onnx.operands import check_length, choose, in_float32
+from gpuc.frontend.onnx.operands import channels_first, channels_last, check_length, choose, in_float32
 from gpuc.frontend.onnx.operators.resize import cubic_weights
-from gpuc.frontend.onnx.operators.windows import channels_first, channels_last, slides
+from gpuc.frontend.onnx.operators.windows import slides
 from gpuc.ir import Tensor
 from gpuc.ops import sampling
 from gpuc.ops.math import clip, matmul

@@ -7,8 +7,17 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
-from gpuc.frontend.onnx.operands import Ints, Operator, check_length, choose, dtype_of, ints, known
-from gpuc.frontend.onnx.operators.windows import channels_first, channels_last
+from gpuc.frontend.onnx.operands import (
+    Ints,
+    Operator,
+    channels_first,
+    channels_last,
+    check_length,
+    choose,
+    dtype_of,
+    ints,
+    known,
+)
 from gpuc.ir import Tensor
 from gpuc.ops import movement
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
-from gpuc.frontend.onnx.operands import check_length, choose, full, in_float32, ints
+from gpuc.frontend.onnx.operands import channels_first, channels_last, check_length, choose, full, in_float32, ints
 from gpuc.frontend.onnx.operators.reductions import mean
 from gpuc.ir import Tensor
 from gpuc.ops import windows
-from gpuc.ops.movement import gather, iota, move_axis
+from gpuc.ops.movement import gather, iota
 from gpuc.ops.scatter import scatter_nd
 from gpuc.ops.windows import Slide
 
@@ -48,14 +48,6 @@ def _rounded_up(slide: Slide, extent: int) -> Slide:
     if last >= extent + slide.before:
         last -= slide.stride
     return replace(slide, after=last + slide.span - extent - slide.before)
-
-
-def channels_last(x: Tensor) -> Tensor:
-    return move_axis(x, 1, -1)
-
-
-def channels_first(x: Tensor) -> Tensor:
-    return move_axis(x, -1, 1)
 
 
 def conv(
