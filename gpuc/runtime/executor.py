@@ -28,9 +28,9 @@ class Executor:
         self._passes: dict[int, _Pass] = {}
         self.max_samples = _max_samples(model, device)
 
-    def load(self) -> None:
+    def load(self, cache: bool) -> None:
         gl, constants = self._context.gl, np.asarray(self._model.constants)
-        self._linked = link_programs(gl, self._device, self._model, self._model_objects)
+        self._linked = link_programs(gl, self._device, self._model, self._model_objects, cache)
         self._constants = gl.allocate(constants.size, GL_STATIC_DRAW, self._model_objects, constants.ctypes.data)
         self._prepare(1)
         gl.check("loading the model")
@@ -38,7 +38,7 @@ class Executor:
     def run(self, arrays: Sequence[np.ndarray], samples: int) -> list[np.ndarray]:
         """Takes the inputs and then the states, and returns the outputs and then the states."""
         try:
-            run = self._passes.get(samples) or self._prepare(samples)
+            run = self.pass_for(samples)
             results = run(arrays)
             self._context.gl.check("running the model")
             if message := run.tripped_guard():
@@ -48,6 +48,13 @@ class Executor:
             self._free_samples()
             raise
         return results
+
+    def pass_for(self, samples: int) -> "_Pass":
+        """Makes `buffers` large enough for that many samples, which may replace them."""
+        return self._passes.get(samples) or self._prepare(samples)
+
+    def replay(self, samples: int, indices: Sequence[int] | None = None) -> Replay:
+        return Replay(self._context, self._model, self._linked, self.buffers, samples, indices)
 
     def delete(self) -> None:
         self._free_samples()
@@ -60,15 +67,14 @@ class Executor:
             self._allocate_samples(samples)
         if len(self._passes) == _KEPT_BATCH_SIZES:
             del self._passes[next(iter(self._passes))]
-        replay = Replay(self._context, self._model, self._linked, self._buffers, samples)
-        self._passes[samples] = _Pass(self._model, self._transfer, replay, samples)
+        self._passes[samples] = _Pass(self._model, self._transfer, self.replay(samples), samples)
         return self._passes[samples]
 
     def _allocate_samples(self, samples: int) -> None:
         self._free_samples()
         gl, manifest, cleanup = self._context.gl, self._model.manifest, self._sample_objects
         self._transfer = make_transfer(gl, self._device, *_transfer_sizes(self._model, samples), cleanup)
-        self._buffers = {
+        self.buffers = {
             Space.ARENA: gl.allocate(manifest.arena_size * samples, GL_DYNAMIC_COPY, cleanup),
             Space.CONSTANTS: self._constants,
             Space.INPUTS: self._transfer.input_buffer,
@@ -99,10 +105,16 @@ class _Pass:
         self._guards = [(_columns(outputs, guard.offset, 4), guard.message) for guard in manifest.guards]
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        self.upload(arrays)
+        self._replay()
+        return self.download()
+
+    def upload(self, arrays: Sequence[np.ndarray]) -> None:
         for destination, array in zip(self._destinations, arrays, strict=True):
             destination[...] = array
         self._transfer.upload(self._upload_size)
-        self._replay()
+
+    def download(self) -> list[np.ndarray]:
         self._transfer.download(self._download_size)
         return [source.astype(dtype, order="C") for source, dtype in self._sources]
 

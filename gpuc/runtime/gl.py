@@ -21,6 +21,7 @@ GL_COPY_READ_BUFFER = 0x8F36
 GL_COPY_WRITE_BUFFER = 0x8F37
 GL_DYNAMIC_COPY = 0x88EA
 GL_EXTENSIONS = 0x1F03
+GL_GPU_DISJOINT = 0x8FBB
 GL_LINK_STATUS = 0x8B82
 GL_MAP_COHERENT_BIT = 0x80
 GL_MAP_PERSISTENT_BIT = 0x40
@@ -34,6 +35,11 @@ GL_MAX_COMPUTE_WORK_GROUP_SIZE = 0x91BF
 GL_MAX_SHADER_STORAGE_BLOCK_SIZE = 0x90DE
 GL_MAX_SHADER_STORAGE_BUFFER_BINDINGS = 0x90DD
 GL_NUM_EXTENSIONS = 0x821D
+GL_NUM_PROGRAM_BINARY_FORMATS = 0x87FE
+GL_PROGRAM_BINARY_FORMATS = 0x87FF
+GL_PROGRAM_BINARY_LENGTH = 0x8741
+GL_PROGRAM_BINARY_RETRIEVABLE_HINT = 0x8257
+GL_QUERY_RESULT = 0x8866
 GL_RENDERER = 0x1F01
 GL_SHADER_STORAGE_BARRIER_BIT = 0x2000
 GL_SHADER_STORAGE_BUFFER = 0x90D2
@@ -41,6 +47,7 @@ GL_SM_COUNT_NV = 0x933B
 GL_STATIC_DRAW = 0x88E4
 GL_STREAM_DRAW = 0x88E0
 GL_STREAM_READ = 0x88E1
+GL_TIME_ELAPSED = 0x88BF
 GL_VENDOR = 0x1F00
 GL_VERSION = 0x1F02
 
@@ -55,6 +62,7 @@ _ERRORS = {
 # The result's type, then the arguments'.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "AttachShader": (None, c_uint, c_uint),
+    "BeginQuery": (None, c_uint, c_uint),
     "BindBuffer": (None, c_uint, c_uint),
     "BindBufferRange": (None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t),
     "BufferData": (None, c_uint, c_ssize_t, c_void_p, c_uint),
@@ -67,16 +75,23 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "CreateShader": (c_uint, c_uint),
     "DeleteBuffers": (None, c_int, c_void_p),
     "DeleteProgram": (None, c_uint),
+    "DeleteQueries": (None, c_int, c_void_p),
     "DeleteShader": (None, c_uint),
     "DispatchCompute": (None, c_uint, c_uint, c_uint),
+    "EndQuery": (None, c_uint),
     "Finish": (None,),
     "Flush": (None,),
     "GenBuffers": (None, c_int, c_void_p),
+    "GenQueries": (None, c_int, c_void_p),
     "GetError": (c_uint,),
     "GetInteger64v": (None, c_uint, c_void_p),
     "GetIntegeri_v": (None, c_uint, c_uint, c_void_p),
+    "GetIntegerv": (None, c_uint, c_void_p),
+    "GetProgramBinary": (None, c_uint, c_int, c_void_p, c_void_p, c_void_p),
     "GetProgramInfoLog": (None, c_uint, c_int, c_void_p, c_char_p),
     "GetProgramiv": (None, c_uint, c_uint, c_void_p),
+    "GetQueryObjectui64v": (None, c_uint, c_uint, c_void_p),
+    "GetQueryObjectui64vEXT": (None, c_uint, c_uint, c_void_p),
     "GetShaderInfoLog": (None, c_uint, c_int, c_void_p, c_char_p),
     "GetString": (c_char_p, c_uint),
     "GetStringi": (c_char_p, c_uint, c_uint),
@@ -85,6 +100,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "MapBufferRange": (c_void_p, c_uint, c_ssize_t, c_ssize_t, c_uint),
     "MaxShaderCompilerThreadsKHR": (None, c_uint),
     "MemoryBarrier": (None, c_uint),
+    "ProgramBinary": (None, c_uint, c_uint, c_void_p, c_int),
+    "ProgramParameteri": (None, c_uint, c_uint, c_int),
     "ShaderSource": (None, c_uint, c_int, c_void_p, c_void_p),
     "UnmapBuffer": (ctypes.c_bool, c_uint),
     "UseProgram": (None, c_uint),
@@ -118,6 +135,11 @@ class GL:
     def integer(self, name: int) -> int:
         value = c_int64()
         self.GetInteger64v(name, ctypes.byref(value))
+        return value.value
+
+    def program_integer(self, program: int, name: int) -> int:
+        value = c_int()
+        self.GetProgramiv(program, name, ctypes.byref(value))
         return value.value
 
     def triple(self, name: int) -> tuple[int, int, int]:

@@ -8,7 +8,7 @@ from gpuc.artifact import PARAMETER_TYPES, CompiledModel, Parameter, Space
 from gpuc.runtime.context import Context
 from gpuc.runtime.gl import GL, GL_SHADER_STORAGE_BARRIER_BIT, GL_SHADER_STORAGE_BUFFER
 
-Call = tuple[Callable[..., None], tuple[Any, ...]]
+Call = tuple[Callable[..., object], tuple[Any, ...]]
 _Step = tuple[object, Call]
 """A call, after the piece of GL state that it sets, or None if it does work."""
 
@@ -23,22 +23,28 @@ _UNIFORM_SCALARS: dict[str, tuple[str, Any]] = {
 
 
 class Replay:
-    """Issues a model's programs over given buffers, for a given number of samples."""
+    """Issues a model's programs, or those at `indices`, over given buffers, for a given number of samples."""
 
     def __init__(
-        self, context: Context, model: CompiledModel, linked: Sequence[int], buffers: Mapping[Space, int], samples: int
+        self,
+        context: Context,
+        model: CompiledModel,
+        linked: Sequence[int],
+        buffers: Mapping[Space, int],
+        samples: int,
+        indices: Sequence[int] | None = None,
     ) -> None:
         self._context = context
-        steps = _steps(context.gl, model, linked, buffers, samples)
+        steps = _steps(context.gl, model, linked, buffers, samples, range(len(linked)) if indices is None else indices)
         state: dict[object, Call] = {}
-        self._first = _needed(steps, state)
+        self.first = _needed(steps, state)
         # Straight after itself, a replay finds the state that it left: most models then bind nothing at all.
-        self._again = _needed(steps, state)
+        self.again = _needed(steps, state)
         self._identity = object()  # The context remembers this and not `self`, which it would keep alive.
 
     def __call__(self) -> None:
         context = self._context
-        calls = self._again if context.last_replay is self._identity else self._first
+        calls = self.again if context.last_replay is self._identity else self.first
         context.last_replay = None
         for function, arguments in calls:
             function(*arguments)
@@ -51,12 +57,17 @@ def sample_strides(model: CompiledModel) -> dict[Space, int]:
 
 
 def _steps(
-    gl: GL, model: CompiledModel, linked: Sequence[int], buffers: Mapping[Space, int], samples: int
+    gl: GL,
+    model: CompiledModel,
+    linked: Sequence[int],
+    buffers: Mapping[Space, int],
+    samples: int,
+    indices: Sequence[int],
 ) -> list[_Step]:
     strides = sample_strides(model)
     uniforms: dict[tuple[int, Parameter], Call | None] = {}  # Equal values must make one call, to compare equal.
     steps: list[_Step] = []
-    for index, (program, name) in enumerate(zip(model.programs, linked, strict=True)):
+    for index, (program, name) in enumerate((model.programs[at], linked[at]) for at in indices):
         steps.append(("program", (gl.UseProgram, (name,))))
         for block in program.objects:
             place = block.range
@@ -73,7 +84,7 @@ def _steps(
             steps.append((None, (gl.MemoryBarrier, (GL_SHADER_STORAGE_BARRIER_BIT,))))
         x, y, z = program.num_workgroups
         steps.append((None, (gl.DispatchCompute, (x, y, z * samples))))
-        if index in _FLUSH_AFTER and index < len(linked) - 4:
+        if index in _FLUSH_AFTER and index < len(indices) - 4:
             steps.append((None, (gl.Flush, ())))
     return steps
 

@@ -5,35 +5,47 @@ from contextlib import ExitStack
 
 from gpuc.artifact import CompiledModel, Program, Triple
 from gpuc.errors import DeviceError
+from gpuc.runtime.binaries import BinaryCache
 from gpuc.runtime.device import Device
-from gpuc.runtime.gl import GL, GL_COMPUTE_SHADER, GL_LINK_STATUS
+from gpuc.runtime.gl import GL, GL_COMPUTE_SHADER, GL_LINK_STATUS, GL_PROGRAM_BINARY_RETRIEVABLE_HINT
 
 _LOG_SIZE = 1 << 16
 
 
-def link_programs(gl: GL, device: Device, model: CompiledModel, cleanup: ExitStack) -> list[int]:
+def link_programs(gl: GL, device: Device, model: CompiledModel, cleanup: ExitStack, cache: bool) -> list[int]:
     """The GL program for each of the model's programs. Those with one shader and workgroup size share one."""
     if "GL_KHR_parallel_shader_compile" in device.limits.extensions:
         gl.MaxShaderCompilerThreadsKHR(0xFFFFFFFF)
-    distinct = {_key(program): program for program in model.programs}
-    shaders, linked = {}, {}
-    # A driver works on these in parallel, but only until somebody asks how one of them went.
-    for key, program in distinct.items():
-        shaders[key] = shader = gl.CreateShader(GL_COMPUTE_SHADER)
-        linked[key] = gl.CreateProgram()
-        cleanup.callback(gl.DeleteProgram, linked[key])
-        gl.AttachShader(linked[key], shader)
-        gl.DeleteShader(shader)  # It lives on for as long as its program.
-        gl.ShaderSource(shader, 1, ctypes.byref(ctypes.c_char_p(model.shader_source(program).encode())), None)
-        gl.CompileShader(shader)
-    for name in linked.values():
+    names, programs = {}, {}
+    for key, program in {_key(program): program for program in model.programs}.items():
+        names[key] = name = gl.CreateProgram()
+        cleanup.callback(gl.DeleteProgram, name)
+        programs[name] = program
+    sources = {name: model.shader_source(program) for name, program in programs.items()}
+    binaries = BinaryCache(gl, device) if cache else None
+
+    # A driver works on programs in parallel, but only until somebody asks how one of them went.
+    restored = {name for name, source in sources.items() if binaries and binaries.restore(name, source)}
+    missing = [name for name in sources if not (name in restored and gl.program_integer(name, GL_LINK_STATUS))]
+    shaders = {name: _compile(gl, name, sources[name]) for name in missing}
+    for name in missing:
+        gl.ProgramParameteri(name, GL_PROGRAM_BINARY_RETRIEVABLE_HINT, cache)
         gl.LinkProgram(name)
-    for key, program in distinct.items():
-        status = ctypes.c_int()
-        gl.GetProgramiv(linked[key], GL_LINK_STATUS, ctypes.byref(status))
-        if not status.value:
-            raise _rejection(device, model, program, _log(gl, shaders[key], linked[key]))
-    return [linked[_key(program)] for program in model.programs]
+    for name in missing:
+        if not gl.program_integer(name, GL_LINK_STATUS):
+            raise _rejection(device, model, programs[name], _log(gl, shaders[name], name))
+        if binaries:
+            binaries.save(name, sources[name])
+    return [names[_key(program)] for program in model.programs]
+
+
+def _compile(gl: GL, program: int, source: str) -> int:
+    shader = gl.CreateShader(GL_COMPUTE_SHADER)
+    gl.AttachShader(program, shader)
+    gl.DeleteShader(shader)  # It lives on for as long as its program.
+    gl.ShaderSource(shader, 1, ctypes.byref(ctypes.c_char_p(source.encode())), None)
+    gl.CompileShader(shader)
+    return shader
 
 
 def _key(program: Program) -> tuple[int, Triple]:

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from gpuc import DeviceError, GpucError, InputError, Session
 from gpuc.artifact import Access, Guard, Limits, Object, Parameter, ProgramInfo, Range, Space, State
-from gpuc.runtime import describe_device, discovery, gl, session, transfer
+from gpuc.runtime import describe_device, discovery, gl, loaded, transfer
 from tests.runtime.handmade import model, scaler, shader, tensor
 
 X = np.array([1, 2, 3, 4], np.float32)
@@ -147,10 +147,10 @@ def test_a_repeated_run_makes_no_needless_call(monkeypatch):
         monkeypatch.setattr(functions, name, lambda *arguments: (made.append(name), function(*arguments))[1])
 
     uniform, dispatch, barrier = "Uniform1iv", "DispatchCompute", "MemoryBarrier"
-    for name in "LinkProgram", "UseProgram", "BindBufferRange", "Uniform2fv", uniform, dispatch, barrier:
+    for name in "CreateProgram", "UseProgram", "BindBufferRange", "Uniform2fv", uniform, dispatch, barrier:
         log(name)
     with Session(shared_shader_model()) as opened:
-        assert made.count("LinkProgram") == 1
+        assert made.count("CreateProgram") == 1
         opened.run({"x": X})
         made.clear()
         opened.run({"x": X})
@@ -179,7 +179,7 @@ def limits(request, monkeypatch):
     """The real device, and the same one claiming limits that cut a batch into chunks."""
     device, opener = discovery.choose_device(None)
     device = replace(device, limits=replace(device.limits, **request.param))
-    monkeypatch.setattr(session, "choose_device", lambda name: (device, opener))
+    monkeypatch.setattr(loaded, "choose_device", lambda name: (device, opener))
     return device.limits
 
 
