@@ -1,7 +1,7 @@
 """`gpuc.compile`: from a source model to a compiled one."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,6 +26,7 @@ def compile(
     tune: bool = False,
     signature: str | None = None,
     device: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> CompiledModel:
     """Compile a .tflite or .onnx model, given as a path or as the file's bytes.
 
