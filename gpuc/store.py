@@ -93,7 +93,8 @@ class Store:
         try:
             with open(descriptor, "wb") as file:
                 file.writelines(pieces)
-            os.replace(partial, self._folder / name)
+            with suppress(FileNotFoundError):  # Another process needed the room.
+                os.replace(partial, self._folder / name)
         finally:
             Path(partial).unlink(missing_ok=True)
 
