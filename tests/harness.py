@@ -3,6 +3,7 @@
 import numpy as np
 
 import gpuc
+from gpuc.reference import Reference
 
 
 def run_gpuc(model, feeds, **options):
@@ -12,26 +13,7 @@ def run_gpuc(model, feeds, **options):
 
 def run_reference(model, feeds, xnnpack=True):
     """LiteRT's or ONNX Runtime's outputs, by name."""
-    if model[4:8] != b"TFL3":
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        return dict(zip([output.name for output in session.get_outputs()], session.run(None, feeds), strict=True))
-
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    resolver = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=resolver)
-    inputs = {detail["index"]: feeds[detail["name"]] for detail in interpreter.get_input_details()}
-    for index, array in inputs.items():
-        interpreter.resize_tensor_input(index, array.shape)
-    interpreter.allocate_tensors()
-    for index, array in inputs.items():
-        interpreter.set_tensor(index, array)
-    interpreter.invoke()
-    return {detail["name"]: interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()}
+    return Reference(model, xnnpack=xnnpack).run(feeds)
 
 
 def assert_close(got, want, tolerance=1e-4, steps=0):
