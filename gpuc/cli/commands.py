@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 import gpuc
-from gpuc.cli.options import NUMBERS, PATH, device_option, dim_option, json_option, shape_option
+from gpuc.cli.options import PATH, device_option, input_options, json_option, source_options
 from gpuc.cli.terminal import ReportingGroup, count, human_bytes, notice, printable
-from gpuc.errors import GpucError
+from gpuc.errors import GpucError, InputError
 
 
 @click.group(cls=ReportingGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -30,26 +30,26 @@ def main() -> None:
 @main.command("compile")
 @click.argument("model", type=PATH)
 @click.option("-o", "--output", type=PATH, metavar="OUT.gpuc", help="The artifact. [default: beside MODEL]")
-@click.option("--precision", type=click.Choice(["fp32", "fp16"]), default="fp32", show_default=True)
 @click.option(
     "--target",
     default="portable",
     show_default=True,
     help="`portable` runs on any ES 3.1 device. `host` uses all that this machine's device offers.",
 )
-@shape_option
-@dim_option
+@source_options
 @click.option("--dynamic-batch", is_flag=True, help="Leave the batch size to each run.")
+@click.option("--tune", is_flag=True, help="Time each kernel's schedules on the device, and keep the fastest.")
 @click.option("--signature", metavar="NAME", help="Which signature of a .tflite model to compile.")
 @device_option
 def compile_command(
     model: Path,
     output: Path | None,
-    precision: str,
     target: str,
+    precision: str | None,
     shapes: dict[str, tuple[int, ...]],
     dims: dict[str, int],
     dynamic_batch: bool,
+    tune: bool,
     signature: str | None,
     device: str | None,
 ) -> None:
@@ -58,26 +58,33 @@ def compile_command(
     \b
     Example:
       gpuc compile detector.onnx --shape x=1,3,320,320 -o detector.gpuc
+      gpuc compile model.tflite --target host --tune
     """
-    if device and target != "host":
-        raise click.UsageError("--device picks the device for --target host, and no other target uses one")
-    compiled = gpuc.compile(
-        model,
-        shapes=shapes,
-        dims=dims,
-        precision=precision,
-        target=target,
-        dynamic_batch=dynamic_batch,
-        signature=signature,
-        device=device,
-    )
+    from gpuc.cli.progress import progress_bar
+
+    uses_device = tune or target == "host"
+    if device and not uses_device:
+        raise click.UsageError("--device picks the device for --target host or --tune, and nothing else uses one")
+    with progress_bar("Tuning") as progress:
+        compiled = gpuc.compile(
+            model,
+            shapes=shapes,
+            dims=dims,
+            precision=precision or "fp32",
+            target=target,
+            dynamic_batch=dynamic_batch,
+            tune=tune,
+            signature=signature,
+            device=device,
+            progress=progress,
+        )
     output = output or model.with_suffix(".gpuc")
     _refuse_overwriting(output, [model, *(model.parent / name for name, _ in compiled.manifest.origin.external_files)])
     compiled.save(output)
-    if target == "host":
+    if uses_device:
         from gpuc.runtime import describe_device
 
-        notice(f"compiled for {describe_device(device).renderer}")
+        notice(f"{'tuned' if tune else 'compiled'} for {describe_device(device).renderer}")
     programs = count(len(compiled.programs), "program")
     click.echo(printable(f"{output}: {programs}, {human_bytes(compiled.size)}"))
 
@@ -108,21 +115,10 @@ def inspect_command(file: Path, as_json: bool, shaders: Path | None) -> None:
 
 @main.command("run")
 @click.argument("file", type=PATH)
-@click.option(
-    "-i",
-    "--input",
-    "inputs",
-    multiple=True,
-    metavar="[NAME=]PATH",
-    help="A .npy file, a .npz file of named arrays, or an image. Unnamed ones fill the inputs in order.",
-)
+@input_options
 @click.option("-o", "--output", type=PATH, metavar="OUT.npz", help="Save the outputs. [default: summarise them]")
-@click.option("--range", "pixel_range", type=NUMBERS, metavar="LO,HI", help="Scale an image's pixels to this range.")
-@click.option("--mean", type=NUMBERS, metavar="R,G,B", help="Subtract this from pixels of 0 to 1, or of --range.")
-@click.option("--std", type=NUMBERS, metavar="R,G,B", help="Then divide them by this.")
 @click.option("--labels", type=PATH, help="Class names, one a line. [default: those packed in a .tflite FILE]")
-@shape_option
-@dim_option
+@source_options
 @device_option
 def run_command(
     file: Path,
@@ -132,6 +128,7 @@ def run_command(
     mean: tuple[float, ...] | None,
     std: tuple[float, ...] | None,
     labels: Path | None,
+    precision: str | None,
     shapes: dict[str, tuple[int, ...]],
     dims: dict[str, int],
     device: str | None,
@@ -145,19 +142,13 @@ def run_command(
       gpuc run mobilenet.tflite -i cat.jpg --range -1,1
       gpuc run bert.gpuc -i input_ids=ids.npy -i attention_mask=mask.npy -o out.npz
     """
-    from gpuc.artifact import is_artifact, map_file
-    from gpuc.cache import compile_for_host
     from gpuc.cli import results
     from gpuc.cli.images import parse_scaling
     from gpuc.cli.inputs import read_inputs, split_input
+    from gpuc.cli.models import open_model
 
     scaling = parse_scaling(pixel_range, mean, std)
-    if not is_artifact(map_file(file)):
-        model = compile_for_host(file, shapes, dims, device)
-    elif shapes or dims:
-        raise click.UsageError("--shape and --dim apply to a source model. An artifact's shapes are fixed")
-    else:
-        model = gpuc.load(file)
+    model = open_model(file, shapes, dims, precision, device)
     named_paths = [split_input(text, model.inputs) for text in inputs]
     if output:
         weights = [file.parent / name for name, _ in model.manifest.origin.external_files]
@@ -175,6 +166,83 @@ def run_command(
     else:
         results.print_summary(outputs)
     results.print_top_classes(outputs, classes)
+
+
+@main.command("bench")
+@click.argument("file", type=PATH)
+@json_option
+@click.option("--source", type=PATH, metavar="MODEL", help="The artifact's source model, to time on the CPU too.")
+@click.option(
+    "--batch", type=click.IntRange(1, 1 << 24), metavar="N", help="Samples a run, for a dynamic batch. [default: 1]"
+)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, 3600),
+    default=2,
+    show_default=True,
+    metavar="S",
+    help="How long to measure each latency.",
+)
+@input_options
+@source_options
+@device_option
+def bench_command(
+    file: Path,
+    as_json: bool,
+    source: Path | None,
+    batch: int | None,
+    seconds: float,
+    inputs: tuple[str, ...],
+    pixel_range: tuple[float, ...] | None,
+    mean: tuple[float, ...] | None,
+    std: tuple[float, ...] | None,
+    precision: str | None,
+    shapes: dict[str, tuple[int, ...]],
+    dims: dict[str, int],
+    device: str | None,
+) -> None:
+    """Time an artifact, or a .tflite or .onnx model: whole runs, start-up, each program, and the CPU beside them.
+
+    Without -i, the inputs are made up.
+
+    \b
+    Example:
+      gpuc bench mobilenet.tflite
+      gpuc bench bert.gpuc --source bert.onnx -i tokens.npz --json
+    """
+    from gpuc.cli.images import parse_scaling
+    from gpuc.cli.inputs import read_inputs, seeded_inputs, split_input
+    from gpuc.cli.measuring import measure, stopwatch
+    from gpuc.cli.models import find_source, open_model
+    from gpuc.cli.timings import print_report
+    from gpuc.runtime import describe_device
+
+    scaling = parse_scaling(pixel_range, mean, std)
+    if batch and inputs:
+        raise click.UsageError("--batch sizes made-up inputs. With -i, the files set the batch size")
+    startup: dict[str, float] = {}
+    with stopwatch(startup, "device"):
+        describe_device(device)
+    with stopwatch(startup, "load"):
+        model = open_model(file, shapes, dims, precision, device)
+    if batch and not model.options.dynamic_batch:
+        raise click.UsageError("--batch needs an artifact from `gpuc compile --dynamic-batch`")
+    source = find_source(file, source, model)
+    if inputs or scaling:
+        feeds = read_inputs([split_input(text, model.inputs) for text in inputs], model.inputs, scaling)
+    else:
+        feeds = seeded_inputs(model.inputs, batch or 1)
+
+    try:
+        report = measure(model, feeds, device, source, seconds, startup)
+    except InputError as error:
+        if inputs:
+            raise
+        raise InputError(f"the model refuses made-up inputs, so give it real ones with -i: {error}") from error
+    if as_json:
+        click.echo(json.dumps(asdict(report), indent=2))
+    else:
+        print_report(report)
 
 
 @main.command("devices")

@@ -5,7 +5,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from gpuc.artifact import FORMAT_VERSION, CompiledModel, Limits, Program, Tensor, Triple, atomic_write
+from gpuc.artifact import FORMAT_VERSION, CompiledModel, Limits, Program, Space, Tensor, Triple, atomic_write
 from gpuc.cli.tables import print_table
 from gpuc.cli.terminal import count, human_bytes, human_count
 
@@ -60,6 +60,12 @@ def describe_limits(limits: Limits) -> list[tuple[str, str]]:
     ]
 
 
+def traffic(program: Program, samples: int = 1) -> int:
+    """The bytes that it reads and writes, each counted once. Samples share the constants."""
+    places = *program.info.reads, *program.info.writes
+    return sum(place.size * (1 if place.space == Space.CONSTANTS else samples) for place in places)
+
+
 def _extensions(limits: Limits) -> tuple[str, str]:
     return "Extensions", ", ".join(limits.extensions) or "none"
 
@@ -101,9 +107,9 @@ def _tensor_row(role: str, tensor: Tensor) -> tuple[object, ...]:
 
 def _program_row(index: int, program: Program) -> tuple[object, ...]:
     info = program.info
-    traffic = sum(place.size for place in (*info.reads, *info.writes))
     grid = _times(program.workgroup_size), _times(program.num_workgroups)
-    return index, program.shader_index, *grid, human_count(info.flops), human_bytes(traffic), ", ".join(info.source_ops)
+    work = human_count(info.flops), human_bytes(traffic(program))
+    return index, program.shader_index, *grid, *work, ", ".join(info.source_ops)
 
 
 def _times(triple: Triple) -> str:

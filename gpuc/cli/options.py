@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -64,3 +65,28 @@ device_option = click.option(
     help="`software`, an index from `gpuc devices`, or part of a renderer's name. [default: GPUC_DEVICE, or the first]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+precision_option = click.option(
+    "--precision", type=click.Choice(["fp32", "fp16"]), help="How to store weights and activations. [default: fp32]"
+)
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
+
+
+source_options = _together(precision_option, shape_option, dim_option)
+input_options = _together(
+    click.option(
+        "-i",
+        "--input",
+        "inputs",
+        multiple=True,
+        metavar="[NAME=]PATH",
+        help="A .npy file, a .npz file of named arrays, or an image. Unnamed ones fill the inputs in order.",
+    ),
+    click.option(
+        "--range", "pixel_range", type=NUMBERS, metavar="LO,HI", help="Scale an image's pixels to this range."
+    ),
+    click.option("--mean", type=NUMBERS, metavar="R,G,B", help="Subtract this from pixels of 0 to 1, or of --range."),
+    click.option("--std", type=NUMBERS, metavar="R,G,B", help="Then divide them by this."),
+)
