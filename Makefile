@@ -2,7 +2,7 @@ BIN := .venv/bin
 DEMO := build/demo
 FLATC = flatc --python --gen-onefile -o $(1) schema/compiled_model.fbs
 
-.PHONY: demo test lint operators accessors check-accessors setup setup-dev
+.PHONY: demo test bench lint operators accessors check-accessors setup setup-dev
 
 demo: setup
 	@mkdir -p $(DEMO)
@@ -15,6 +15,9 @@ demo: setup
 
 test: setup-dev
 	$(BIN)/pytest -n 2
+
+bench: setup-dev
+	@$(BIN)/python -m benchmarks $(ARGS)
 
 lint: setup-dev
 	$(BIN)/ruff check

@@ -1,0 +1,1 @@
+"""Times gpuc beside other runtimes. README.md gives the method."""
