@@ -33,8 +33,8 @@ def compile(
     `shapes` fixes open dimensions by input, and `dims` by the dimension's name. `target` is `portable`, which needs no
     GPU, or `host`, which compiles for `device`. `signature` picks one of a .tflite model's signatures.
     """
-    if precision != "fp32":
-        raise GpucError(f"The precision {precision!r} is not available. Use fp32.")
+    if precision not in ("fp32", "fp16"):
+        raise GpucError(f"There is no precision {precision!r}. Use fp32 or fp16.")
     if tune:
         raise GpucError("Tuning is not available. Compile for the target 'host' to fit this machine's device.")
     chosen = _find_target(target, device)
@@ -79,7 +79,7 @@ def _find_target(name: str, device: str | None) -> Target:
     from gpuc.runtime import describe_device  # Only this target needs a GL library.
 
     found = describe_device(device)
-    return target_for_device(found.limits, found.cores, found.software)
+    return target_for_device(found.limits, found.cores, found.vendor, found.software)
 
 
 def _read(source: str | os.PathLike[str] | bytes) -> tuple[bytes, Path | None]:

@@ -1,13 +1,16 @@
 """Random IR graphs at awkward sizes, and a way to run an IR graph on the GPU beside its NumPy meaning."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import gpuc
 from gpuc import ir
-from gpuc.artifact import CompiledModelOptions, Origin
+from gpuc.artifact import CompiledModelOptions, Limits, Origin
 from gpuc.compiler import compile_graph
-from gpuc.kernels.target import Target
+from gpuc.kernels.target import Target, target_for_device
 from gpuc.ops import math, movement, quantization, resize, windows
+from gpuc.runtime import describe_device
 from tests.harness import assert_close, noise
 
 CHANNELS = [1, 2, 3, 4, 5, 8, 13, 16, 24]
@@ -30,8 +33,18 @@ def meaning(graph, feeds):
     )
 
 
-def compile_ir(graph, target=None):
-    return gpuc.load(compile_graph(graph, target or Target(), CompiledModelOptions(), Origin()))
+def compile_ir(graph, target=None, **options):
+    return gpuc.load(compile_graph(graph, target or Target(), CompiledModelOptions(**options), Origin()))
+
+
+def large_gpu(**changes):
+    """A target like a large GPU's, with relays, held to what the device under test can run."""
+    device = describe_device()
+    extensions = target_for_device(device.limits, device.cores, device.vendor, software=False).limits.extensions
+    limits = Limits(1024, (1024, 1024, 64), shared_bytes=32 << 10, storage_blocks=8, extensions=extensions)
+    # A software renderer may not start a second workgroup until the first has ended, so it gets no one to wait for.
+    cores = 1 if device.software else device.cores or 1
+    return replace(Target("host", limits, accumulators=16, cores=cores, relay_threads=(64, 256)), **changes)
 
 
 def assert_runs_as_meant(graph, model=None, feeds=None, tolerance=1e-4):

@@ -1,4 +1,4 @@
-"""The second step of fusion: links stages into chains, one for each dispatch, wherever the cost model sees a gain."""
+"""The second step of fusion: links stages into chains, one for each kernel, wherever the cost model sees a gain."""
 
 from collections.abc import Container, Sequence
 from math import inf
@@ -6,7 +6,7 @@ from math import inf
 from gpuc.errors import UnsupportedError
 from gpuc.ir import Tensor
 from gpuc.kernels.cost import choose_schedule
-from gpuc.kernels.kernel import Chain, Kernel, Reach, Stage, rows_of
+from gpuc.kernels.kernel import Chain, Reach, Stage, rows_of
 from gpuc.kernels.target import Target
 
 _LONGEST = 16
@@ -15,26 +15,31 @@ _LARGEST = 256
 _LOOK_BACK = 4
 
 
-def form_kernels(stages: Sequence[Stage], target: Target, apart: Container[Tensor] = ()) -> list[Kernel]:
+def form_chains(stages: Sequence[Stage], target: Target, apart: Container[Tensor] = ()) -> list[Chain]:
     """Each stage joins the chain that made its latest operand, or a later one beside which it can run, or none."""
+    ways = target.ways()
+
+    def cycles(chain: Chain) -> float:
+        return min(choose_schedule(chain, way)[1] for way in ways)
+
     chains: list[Chain] = []
     owners: dict[Tensor, int] = {}
     for stage in stages:
         latest = max((owners.get(x, 0) for x in stage.reads), default=0)
         best, best_chain = len(chains), Chain((stage,))
-        least = choose_schedule(best_chain, target)[1]
+        least = cycles(best_chain)
         if least == inf:
             raise UnsupportedError(f"{', '.join(map(repr, stage.origin))} needs a longer loop than a shader may run.")
         for n in dict.fromkeys([latest, *range(max(latest, len(chains) - _LOOK_BACK), len(chains))] if chains else []):
             reaches = [reach for x, reach in stage.reads.items() if owners.get(x) == n]
             longer = Chain((*chains[n].stages, stage))
             if _can_link(longer, reaches, apart):
-                added = choose_schedule(longer, target)[1] - choose_schedule(chains[n], target)[1]
+                added = cycles(longer) - cycles(chains[n])
                 if added < least:
                     best, best_chain, least = n, longer, added
         chains[best : best + 1] = [best_chain]
         owners |= dict.fromkeys(stage.members, best)
-    return [Kernel(chain, choose_schedule(chain, target)[0]) for chain in chains]
+    return chains
 
 
 def _can_link(chain: Chain, reaches: Sequence[Reach], apart: Container[Tensor]) -> bool:

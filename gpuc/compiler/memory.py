@@ -1,14 +1,16 @@
 """Places the inputs, the outputs and the tensors that pass between kernels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
-from gpuc import ir
 from gpuc.artifact.records import ALIGNMENT, Range, Space
 from gpuc.ir import Tensor
 from gpuc.kernels.allocation import Lifetime, allocate
-from gpuc.kernels.kernel import Kernel
-from gpuc.kernels.storage import arena_bytes
+from gpuc.kernels.kernel import Chain
+from gpuc.kernels.storage import Formats
+
+Steps = Sequence[Sequence[Chain]]
+"""The chains of a step may run at the same time, so their tensors share no memory."""
 
 
 def aligned(size: int) -> int:
@@ -22,14 +24,34 @@ def lay_out(space: Space, sizes: Iterable[int]) -> tuple[list[Range], int]:
     return [Range(space, offset, size) for offset, size in zip(offsets, sizes, strict=False)], sum(sizes)
 
 
-def plan_arena(kernels: Sequence[Kernel]) -> tuple[dict[Tensor, Range], int]:
-    made = {x: n for n, kernel in enumerate(kernels) for stage in kernel.chain.stages for x in stage.members}
-    lifetimes = {
-        x: Lifetime(aligned(arena_bytes(x)), made[x], n)
-        for n, kernel in enumerate(kernels)
-        for stage in kernel.chain.stages
+def lifetimes_in(steps: Steps, formats: Formats) -> dict[Tensor, Lifetime]:
+    """Of the tensors that pass between kernels."""
+    stages = [(n, chain, stage) for n, chains in enumerate(steps) for chain in chains for stage in chain.stages]
+    made = {x: (n, chain) for n, chain, stage in stages for x in stage.members}
+    return {
+        x: Lifetime(aligned(formats.bytes_of(x)), made[x][0], n)
+        for n, chain, stage in stages
         for x in stage.reads
-        if not isinstance(x.op, ir.Input) and made[x] != n
+        if x in made and made[x][1] is not chain
     }
+
+
+def plan_arena(lifetimes: Mapping[Tensor, Lifetime]) -> tuple[dict[Tensor, Range], int]:
     offsets, size = allocate(lifetimes)
     return {x: Range(Space.ARENA, offsets[x], lifetime.size) for x, lifetime in lifetimes.items()}, size
+
+
+class Footprint:
+    """How many bytes would be alive if some consecutive steps were one."""
+
+    def __init__(self, steps: Steps, formats: Formats) -> None:
+        self._numbers = {chains[0]: n for n, chains in enumerate(steps)}
+        born, dead = [0] * len(steps), [0] * (len(steps) + 1)
+        for lifetime in lifetimes_in(steps, formats).values():
+            born[lifetime.first] += lifetime.size
+            dead[lifetime.last + 1] += lifetime.size
+        self._born, self._dead = list(accumulate(born)), list(accumulate(dead))
+        self.peak = max((self.of([step]) for step in steps), default=0)
+
+    def of(self, steps: Steps) -> int:
+        return self._born[self._numbers[steps[-1][0]]] - self._dead[self._numbers[steps[0][0]]]

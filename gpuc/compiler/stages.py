@@ -85,16 +85,6 @@ def form_stages(results: Sequence[Tensor], apart: Container[Tensor] = ()) -> lis
     return stages
 
 
-def fused_in(stage: Stage) -> set[Tensor]:
-    """All that a stage computes, in place or not."""
-    found, pending = set(), list(stage.members)
-    while pending:
-        if (x := pending.pop()) not in found and x not in stage.reads and x.inputs:
-            found.add(x)
-            pending += x.inputs
-    return found
-
-
 def _sources(x: Tensor, position: Expr) -> Iterator[tuple[Tensor, Expr]]:
     """The tensors that a result only rearranges, each with where its elements go. They write it directly."""
 

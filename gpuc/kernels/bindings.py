@@ -1,20 +1,24 @@
-"""Completes a kernel's shader once its tensors are placed: storage blocks, accessors, and dispatches within limits.
+"""Completes a shader once its tensors are placed: storage blocks, accessors, and dispatches within limits.
 
 A buffer that fits one storage block is bound whole, so most models bind their four buffers once. A larger buffer is
 seen through windows, and a kernel that would need too many is dispatched a part of its grid at a time.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import pairwise
 
 from gpuc.artifact.records import ALIGNMENT, Access, Limits, Object, Parameter, Range, Space
 from gpuc.ir import Tensor
 from gpuc.ir.index import variable
+from gpuc.kernels.accessors import Block, define_accessor, packing_of_halves
 from gpuc.kernels.generator import Body
-from gpuc.kernels.storage import Accessor, from_bits, to_bits
+from gpuc.kernels.storage import HALF, Accessor
+from gpuc.kernels.target import DIRECTIVES
 
 _MOST_PARAMETERS = 64
-"""Offsets are uniforms, so that equal layers share a shader. Past this many they would strain ES 3.1's minimum."""
+"""Past this many, offsets as uniforms would strain ES 3.1's minimum."""
+_QUALIFIERS = ("coherent", "volatile")
 
 
 @dataclass(frozen=True)
@@ -33,29 +37,27 @@ class Dispatch:
     groups: int
     reads: tuple[Range, ...]
     writes: tuple[Range, ...]
-
-    def specialised(self) -> "Dispatch":
-        """With its offsets as constants, which saves a GPU's first wait, for a shader that no other dispatch uses."""
-        offsets = self.parameters[0].values
-        constants = f"const int offsets[{len(offsets)}] = int[]({', '.join(map(str, offsets))});"
-        return replace(self, source=self.source.replace(_uniforms(len(offsets)), constants), parameters=())
+    extensions: frozenset[str]
 
 
-def bind(body: Body, groups: range, placement: Placement, limits: Limits) -> list[Dispatch] | None:
-    """None if even one workgroup needs more storage blocks than there are."""
-    spans = [_span(accessor, groups, placement, limits) for accessor in body.accessors]
-    windows = _cover(spans, placement, limits)
+def bind(body: Body, groups: range, placement: Placement, limits: Limits, uniforms: bool) -> list[Dispatch] | None:
+    """None if even one workgroup needs more storage blocks than there are.
+
+    With offsets as `uniforms`, equal layers have the same shader. As literals, they save a GPU's first wait.
+    """
+    spans = [[_span(a, key, groups, placement, limits) for key in a.keys] for a in body.accessors]
+    windows = _cover([span for each in spans for span in each], placement, limits)
     if len(windows) <= limits.storage_blocks and len(groups) <= limits.workgroup_count[0]:
-        return [_dispatch(body, groups, spans, windows, placement)]
+        return [_dispatch(body, groups, spans, windows, placement, limits, _Offsets(uniforms))]
     middle = len(groups) // 2
-    first = bind(body, groups[:middle], placement, limits) if middle else None
-    second = first and bind(body, groups[middle:], placement, limits)
+    first = bind(body, groups[:middle], placement, limits, uniforms) if middle else None
+    second = first and bind(body, groups[middle:], placement, limits, uniforms)
     return first + second if first and second else None
 
 
-def _span(accessor: Accessor, groups: range, placement: Placement, limits: Limits) -> Range:
+def _span(accessor: Accessor, key: Tensor | int, groups: range, placement: Placement, limits: Limits) -> Range:
     """The bytes that these workgroups may touch through an accessor."""
-    whole = placement.ranges[accessor.key]
+    whole = placement.ranges[key]
     addresses = accessor.addresses
     if placement.sizes[whole.space] > limits.storage_block_bytes:
         addresses = [
@@ -79,50 +81,77 @@ def _cover(spans: Sequence[Range], placement: Placement, limits: Limits) -> list
     return windows
 
 
-def _dispatch(
-    body: Body, groups: range, spans: Sequence[Range], windows: Sequence[Range], placement: Placement
-) -> Dispatch:
+class _Offsets:
+    def __init__(self, uniforms: bool) -> None:
+        self.values: list[int] = []
+        self._room = _MOST_PARAMETERS * uniforms
+
+    def code(self, first: int, *later: int) -> str:
+        """An int that is one of these, by `turn`."""
+        offsets = first, *later
+        if len(steps := {b - a for a, b in pairwise(offsets)}) == 1:
+            return f"({first} + turn * {steps.pop()})"
+        if later:
+            return f"({''.join(f'turn == {n + 1} ? {offset} : ' for n, offset in enumerate(later))}{first})"
+        if len(self.values) == self._room:
+            return f"({first})"
+        self.values.append(first)
+        return f"offsets[{len(self.values) - 1}]"
+
+
+def _blocks(
+    accessors: Sequence[Accessor], spans: Sequence[Sequence[Range]], windows: Sequence[Range]
+) -> dict[tuple[Range, str], Block]:
+    """One for each window, and qualifier that it is used with."""
     # A buffer keeps its own binding point where it can, so that nothing is rebound between dispatches.
     spaces = [window.space for window in windows]
     bindings = [int(space) for space in spaces] if len(set(spaces)) == len(spaces) else range(len(windows))
     blocks = {}
     for binding, window in zip(bindings, windows, strict=True):
-        users = [accessor for accessor, span in zip(body.accessors, spans, strict=True) if span.overlaps(window)]
-        modes = {Access.WRITE if accessor.writes else Access.READ for accessor in users}
-        access = modes.pop() if len(modes) == 1 else Access.READ_WRITE
-        blocks[window] = Object(access, binding, "uvec4" if all(user.wide for user in users) else "uint", window)
+        for qualifier in "", *_QUALIFIERS:
+            pairs = zip(accessors, spans, strict=True)
+            users = [a for a, each in pairs if a.qualifier == qualifier and each[0].overlaps(window)]
+            if users:
+                modes = {Access.WRITE if accessor.writes else Access.READ for accessor in users}
+                blocks[window, qualifier] = Block(
+                    len(Space) + _QUALIFIERS.index(qualifier) if qualifier else binding,
+                    window,
+                    modes.pop() if len(modes) == 1 else Access.READ_WRITE,
+                    qualifier,
+                    min(accessor.stride for accessor in users),
+                )
+    return blocks
 
-    offsets: list[int] = []
 
-    def parameter(value: int) -> str:
-        if len(offsets) == _MOST_PARAMETERS:
-            return f"({value})"
-        offsets.append(value)
-        return f"offsets[{len(offsets) - 1}]"
-
-    first = f" + {parameter(groups.start)}" if groups.start else ""
-    functions = []
-    for accessor, span in zip(body.accessors, spans, strict=True):
-        start = placement.ranges[accessor.key].offset
-        statements = []
+def _dispatch(
+    body: Body,
+    groups: range,
+    spans: Sequence[Sequence[Range]],
+    windows: Sequence[Range],
+    placement: Placement,
+    limits: Limits,
+    offsets: _Offsets,
+) -> Dispatch:
+    blocks = _blocks(body.accessors, spans, windows)
+    first = f" + {offsets.code(groups.start)}" if groups.start else ""
+    functions, extensions = [], body.extensions
+    if any(accessor.writes and accessor.dtype == HALF for accessor in body.accessors):
+        packing, needs = packing_of_halves(limits.extensions)
+        functions, extensions = [packing], extensions | needs
+    for accessor, (span, *_) in zip(body.accessors, spans, strict=True):
+        starts, choices = [placement.ranges[key].offset for key in accessor.keys], []
         for window in filter(span.overlaps, windows):
-            address = f"{parameter((start - window.offset) // accessor.stride)} + i"
+            address = f"{offsets.code(*((start - window.offset) // accessor.stride for start in starts))} + i"
             if placement.dynamic_batch and window.space != Space.CONSTANTS:
                 address += f" + int(gl_WorkGroupID.z) * {window.size // accessor.stride}"
-            statement = _access(accessor, blocks[window], address)
-            if window.end < span.end:
-                statement = f"if (i < {(window.end - start) // accessor.stride}) {{ {statement} }} else"
-            statements.append(statement)
-        signature = (
-            f"void {accessor.name}(int i, {accessor.type} value)"
-            if accessor.writes
-            else f"{accessor.type} {accessor.name}(int i)"
-        )
-        functions.append(f"{signature} {{ {' '.join(statements)} }}")
+            choices.append(((window.end - starts[0]) // accessor.stride, blocks[window, accessor.qualifier], address))
+        functions.append(define_accessor(accessor, choices))
 
-    declarations = [_declare(block) for block in blocks.values()] + [_uniforms(len(offsets))]
-    if body.shared_quads:
-        declarations.append(f"shared uvec4 scratch[{body.shared_quads}];")
+    declarations = [block.declaration for block in blocks.values()]
+    declarations += [f"uniform int offsets[{len(offsets.values)}];"] * bool(offsets.values)
+    declarations += [f"shared uvec4 scratch[{body.shared_quads}];"] * bool(body.shared_quads)
+    declarations += ["int turn;"] * body.merged
+    directives = [f"#extension {DIRECTIVES[name]} : require" for name in sorted(extensions)]
     main = [
         "void main() {",
         f"    int group = int(gl_WorkGroupID.x){first};",
@@ -130,42 +159,13 @@ def _dispatch(
         *body.lines,
         "}",
     ]
-    sections = [["#version 310 es", "precision highp float;", "precision highp int;"], declarations, functions]
-    source = "\n\n".join([*map("\n".join, sections), *body.functions, "\n".join(main)]) + "\n"
-    reads, writes = (
-        tuple(
-            dict.fromkeys(span for accessor, span in zip(body.accessors, spans, strict=True) if accessor.writes == mode)
-        )
-        for mode in (False, True)
-    )
-    return Dispatch(
-        source, (Parameter("offsets", "int", tuple(offsets)),), tuple(blocks.values()), len(groups), reads, writes
-    )
+    head = ["#version 310 es", *directives, "precision highp float;", "precision highp int;"]
+    source = "\n\n".join([*map("\n".join, [head, declarations, functions]), *body.functions, "\n".join(main)]) + "\n"
 
+    def touched(writes: bool) -> tuple[Range, ...]:
+        pairs = zip(body.accessors, spans, strict=True)
+        return tuple(dict.fromkeys(span for accessor, each in pairs if accessor.writes == writes for span in each))
 
-def _uniforms(count: int) -> str:
-    return f"uniform int offsets[{count}];"
-
-
-def _array(block: Object) -> str:
-    return f"{block.range.space.name.lower()}{block.binding}"
-
-
-def _declare(block: Object) -> str:
-    qualifier = {Access.READ: "readonly ", Access.WRITE: "writeonly ", Access.READ_WRITE: ""}[block.access]
-    return (
-        f"layout(std430, binding = {block.binding}) restrict {qualifier}buffer Block{block.binding} "
-        f"{{ {block.element_type} {_array(block)}[]; }};"
-    )
-
-
-def _access(accessor: Accessor, block: Object, address: str) -> str:
-    by_word = accessor.wide and block.element_type == "uint"
-    places = (
-        [f"{_array(block)}[({address}) * 4 + {n}]" for n in range(4)] if by_word else [f"{_array(block)}[{address}]"]
-    )
-    if not accessor.writes:
-        bits = f"uvec4({', '.join(places)})" if by_word else places[0]
-        return f"return {from_bits(bits, accessor.type)};"
-    bits = to_bits("value", accessor.type)
-    return " ".join(f"{place} = {bits}{f'[{n}]' if by_word else ''};" for n, place in enumerate(places))
+    parameters = (Parameter("offsets", "int", tuple(offsets.values)),) * bool(offsets.values)
+    objects = tuple(block.record for block in blocks.values())
+    return Dispatch(source, parameters, objects, len(groups), touched(False), touched(True), extensions)

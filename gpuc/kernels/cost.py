@@ -1,61 +1,75 @@
-"""The cost model, which picks a chain's schedule.
+"""The cost model, which ranks a chain's schedules.
 
 A stage's time has two parts: one thread's chain of dependent loads and instructions, which workgroups on the same core
 overlap, and the instructions and bytes that pass through the core, which they do not. Every candidate is estimated at
-once, in arrays whose axes are the workgroup's rows, its column groups, its threads and the stage's tile. The
-instruction counts here are fitted to timings, with the constants in the target's record.
+once, in arrays whose axes are the workgroup's shape, its threads and the stage's tile. The instruction counts here are
+fitted to timings, with the constants in the target's record.
 """
 
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
-from itertools import product
 from math import prod
 
 import numpy as np
 
-from gpuc import ir
-from gpuc.kernels.kernel import Chain, Effort, Loop, Schedule, Stage, Tile, quads_of
+from gpuc.kernels.candidates import Grid, Job, Work, direct_tiles, grid_for, job_of, staged_tiles
+from gpuc.kernels.kernel import Chain, Effort, Schedule, Tile
 from gpuc.kernels.target import Target
 
-_TILES = [(1, 1), (2, 1), (4, 1), (8, 1), (1, 2), (2, 2), (4, 2), (8, 2), (2, 4), (4, 4)]
-_SPLITS = [1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128]
 _MOST_STEPS = 8192
 """Of all one thread's loops together. llvmpipe silently ends them at 65,535."""
 
+FIT: dict = {}
 
-@dataclass(frozen=True)
-class _Work:
-    """All that the cost of a stage depends on. Equal layers share their estimates."""
 
-    quads: int
-    loop: Loop
-    operands: tuple[Effort, ...]
-    epilogue: Effort
-    leaf: bool
-    from_shared: bool
-    rows_alike: int
-    """For a contraction, how many consecutive rows meet the same right operand: 0 if all do."""
+def F(name, value):
+    return FIT.setdefault(name, value)
 
 
 def choose_schedule(chain: Chain, target: Target) -> tuple[Schedule, float]:
     """The best schedule, and its cycles with the dispatch. They are infinite if the chain does not fit the target."""
-    return _choose(chain.rows, tuple(_work(chain, stage) for stage in chain.stages), chain.shared_plan[1], target)
+    return _choose(job_of(chain), target)
 
 
-def _work(chain: Chain, stage: Stage) -> _Work:
-    root, alike = stage.root, 0
-    if isinstance(root.op, ir.Contract):
-        varying = [axis for axis in range(root.rank - 1) if root.inputs[1].shape[axis] > 1]
-        alike = prod(root.shape[varying[-1] + 1 : -1]) if varying else 0
-    from_shared = not chain.shared.keys().isdisjoint(stage.reads)
-    return _Work(quads_of(root), stage.loop, stage.operands, stage.epilogue, chain.is_leaf(stage), from_shared, alike)
+def rank_schedules(chain: Chain, target: Target, rng: np.random.Generator) -> Iterator[Schedule]:
+    """Without end, the schedules that would be best if each estimate were somewhat off."""
+    while True:
+        yield _search(job_of(chain), target, rng)[0]
 
 
-@dataclass(frozen=True)
-class _Grid:
-    rows: tuple[int, ...]
-    column_groups: tuple[int, ...]
-    threads: tuple[int, ...]
+@lru_cache(maxsize=4096)
+def _choose(job: Job, target: Target) -> tuple[Schedule, float]:
+    return _search(job, target)
+
+
+def _search(job: Job, target: Target, rng: np.random.Generator | None = None) -> tuple[Schedule, float]:
+    def doubted(cycles: np.ndarray) -> np.ndarray:
+        return cycles * rng.lognormal(0, 0.2, cycles.shape[-1:]) if rng else cycles
+
+    grid = grid_for(job, target)
+    room = target.limits.shared_bytes // 16 - job.shared_quads * np.reshape(grid.rows, (-1, 1, 1))
+    shape = len(grid.rows), len(grid.threads)
+    cycles, steps, choices = np.zeros(shape), np.zeros(shape), []
+    for work in job.works:
+        estimates = _estimate(work, grid, target)
+        fitting = np.where(estimates.scratch_quads <= room, doubted(estimates.cycles), np.inf)
+        best = fitting.argmin(axis=-1, keepdims=True)
+        cycles += np.take_along_axis(fitting, best, -1)[..., 0]
+        steps += np.take_along_axis(estimates.steps, best, -1)[..., 0]
+        choices.append((estimates, best))
+    cycles += np.ceil(_groups(grid)[..., 0] / target.cores) * target.launch
+    cycles[steps > _MOST_STEPS] = np.inf
+
+    s, t = np.unravel_index(doubted(cycles.ravel()).argmin(), shape)
+    tiles = tuple(estimates.tiles[best[s, t, 0]] for estimates, best in choices)
+    items = max(int(estimates.items[s, t, best[s, t, 0]]) for estimates, best in choices)
+    threads = target.threads or min(grid.threads[t], -(-items // target.subgroup) * target.subgroup)
+    return Schedule(threads, grid.rows[s], grid.column_groups[s], tiles), cycles[s, t] + target.dispatch
+
+
+def _groups(grid: Grid) -> np.ndarray:
+    return (grid.bands * np.ceil(grid.band / np.array(grid.rows)) * grid.column_groups).reshape(-1, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -64,50 +78,81 @@ class _Estimates:
     cycles: np.ndarray
     steps: np.ndarray
     items: np.ndarray
-    partial_quads: np.ndarray
+    scratch_quads: np.ndarray
 
 
-def _grid(rows: int, quads: int, target: Target) -> _Grid:
-    most = min(target.limits.workgroup_invocations, target.limits.workgroup_size[0])
-    counts = {-(-quads // width) for width in (1 << n for n in range(13))}
-    return _Grid(
-        tuple(1 << n for n in range(9) if 1 << n < 2 * rows),
-        tuple(sorted(counts)),
-        tuple(n for n in (128, 256, 512, 1024) if n <= most),
+class _Tiling:
+    """How a workgroup's threads cover its results, for every candidate."""
+
+    def __init__(self, work: Work, grid: Grid, tiles: list[Tile]) -> None:
+        self.tiles = tiles
+        self.owned, sharers = np.array([grid.rows, grid.column_groups], np.float32).reshape(2, -1, 1, 1)
+        self.threads = np.array(grid.threads, np.float32).reshape(-1, 1)
+        fields = [(t.rows, t.quads, t.split, t.depth, t.subgroup, work.loop.slides(t.rows)) for t in tiles]
+        self.m, self.n, self.split, self.depth, self.subgroup, self.slides = np.array(fields, np.float32).T
+        self.across = np.ceil(work.quads / (self.n * (sharers if work.leaf else np.ones_like(sharers))))
+        self.down = np.ceil(self.owned / self.m)
+        self.items = self.across * self.down * self.split
+        self.results = self.across * self.n * self.owned
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """What a stage's loop takes."""
+
+    latency: np.ndarray
+    busy: np.ndarray
+    quads_moved: np.ndarray
+    registers: np.ndarray
+    steps: np.ndarray
+    loads_in_text: np.ndarray
+    scratch_quads: np.ndarray | float = 0
+    fits: np.ndarray | bool = True
+
+
+@lru_cache(maxsize=512)
+def _estimate(work: Work, grid: Grid, target: Target) -> _Estimates:
+    kinds = [(direct_tiles(work, target), _direct_loop), (staged_tiles(work, target) * (grid.band >= 8), _staged_loop)]
+    parts = [_with_epilogue(work, grid, _Tiling(work, grid, tiles), loop, target) for tiles, loop in kinds if tiles]
+    arrays = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+    return _Estimates([tile for tiles, _ in kinds for tile in tiles], *arrays)
+
+
+def _with_epilogue(work: Work, grid: Grid, t: _Tiling, estimate_loop, target: Target) -> list[np.ndarray]:
+    loop: _Loop = estimate_loop(work, t, target)
+    parted = (t.split > 1) & (t.subgroup == 0)
+    finishers, each = np.where(parted, t.results, t.items), np.where(parted, 1, t.m * t.n)
+    finish = (
+        each * (F("ep_op", 4) * work.epilogue.operations + F("ep_load", 6) * work.epilogue.loads + F("ep", 8))
+        + F("ep_row", 20) * t.m
     )
+    finish = (
+        finish + parted * (F("part", 10) * t.split + F("parted", 20)) + t.subgroup * F("shuffle", 20) * np.log2(t.split)
+    )
+    finish_loads = (each * (work.epilogue.loads + 1) + parted * F("part_load", 2) * t.split) * target.least_load
+    passes = np.ceil(finishers / t.threads)
+    latency = loop.latency + passes * (
+        finish * target.stall + (work.epilogue.loads > 0) * F("ep_wait", 0.3) * target.latency
+    )
+    latency = latency + target.barrier * (parted + np.float32(not work.leaf))
+    quads_moved = loop.quads_moved + t.results * (F("stored", 1) * work.leaf + (work.epilogue.loads > 1))
+    busy = loop.busy + np.ceil(finishers / target.subgroup) * np.maximum(finish / target.issue, finish_loads)
+    busy = busy + 16 * quads_moved / target.bandwidth
 
-
-@lru_cache(maxsize=4096)
-def _choose(rows: int, works: tuple[_Work, ...], shared_quads: int, target: Target) -> tuple[Schedule, float]:
-    grid = _grid(rows, max(work.quads for work in works if work.leaf), target)
-    room = target.limits.shared_bytes // 16 - shared_quads * np.reshape(grid.rows, (-1, 1, 1, 1))
-    shape = (len(grid.rows), len(grid.column_groups), len(grid.threads))
-    cycles, steps, choices = np.zeros(shape), np.zeros(shape), []
-    for work in works:
-        estimates = _estimate(rows, work, grid, target)
-        fitting = np.where(estimates.partial_quads <= room, estimates.cycles, np.inf)
-        best = fitting.argmin(axis=-1, keepdims=True)
-        cycles += np.take_along_axis(fitting, best, -1)[..., 0]
-        steps += np.take_along_axis(estimates.steps, best, -1)[..., 0]
-        choices.append((estimates, best))
-    owned, column_groups, _ = np.ix_(grid.rows, grid.column_groups, grid.threads)
-    cycles += np.ceil(np.ceil(rows / owned) * column_groups / target.cores) * target.launch
-    cycles[steps > _MOST_STEPS] = np.inf
-
-    r, c, t = np.unravel_index(cycles.argmin(), shape)
-    tiles = tuple(estimates.tiles[best[r, c, t, 0]] for estimates, best in choices)
-    items = max(int(estimates.items[r, c, 0, best[r, c, t, 0]]) for estimates, best in choices)
-    threads = min(grid.threads[t], -(-items // target.subgroup) * target.subgroup)
-    return Schedule(threads, grid.rows[r], grid.column_groups[c], tiles), cycles[r, c, t] + target.dispatch
-
-
-def _candidates(work: _Work, target: Target) -> list[Tile]:
-    contracts = len(work.operands) == 2
-    shapes = [(m, n) for m, n in _TILES if m * n <= target.accumulators and n <= work.quads]
-    if not contracts:
-        shapes = [(m, n) for m, n in shapes if n == 1 and m <= (4 if work.loop.outer and not work.loop.columns else 1)]
-    length = work.loop.columns // 4 if work.loop.splits_columns else prod(work.loop.outer)
-    return [Tile(m, n, split) for (m, n), split in product(shapes, _SPLITS) if split == 1 or split <= length]
+    share = _groups(grid) / target.cores
+    resident = np.minimum(target.registers / (F("regs", 1.2) * loop.registers), target.resident_threads)
+    waves = np.maximum(np.ceil(share) / np.maximum(np.floor(resident / t.threads), 1), 1)
+    waiting, working = waves * latency, (np.ceil(share) + share * target.thrift) * busy
+    cycles = np.maximum(waiting, working) + F("overlap", 0.8) * np.minimum(waiting, working)
+    text = loop.loads_in_text + t.m * t.n + each * work.epilogue.loads + parted * t.split
+    cycles = cycles + (target.code + F("fetch", 2) / np.float32(1)) * text
+    fits = loop.fits & (t.owned % t.m == 0) & (t.threads * loop.registers <= target.registers)
+    return np.broadcast_arrays(
+        np.where(fits, cycles, np.inf),
+        loop.steps + passes * t.split,
+        np.where(t.depth, t.threads, np.maximum(t.items, finishers)),
+        np.maximum(t.results * t.split * parted, loop.scratch_quads),
+    )
 
 
 @dataclass(frozen=True)
@@ -120,87 +165,108 @@ class _Step:
     """Those that go to memory, and not to shared memory."""
     load_cycles: np.ndarray
     """For a subgroup."""
+    uncached_quads: np.ndarray
+    """What a subgroup fetches if no cache holds the activations."""
 
 
-@lru_cache(maxsize=512)
-def _estimate(rows: int, work: _Work, grid: _Grid, target: Target) -> _Estimates:
-    tiles, loop, subgroup = _candidates(work, target), work.loop, target.subgroup
-    owned, column_groups, threads, _ = np.ix_(*(np.array(axis, np.float32) for axis in (*astuple(grid), [0])))
-    m, n, split = np.array([(tile.rows, tile.quads, tile.split) for tile in tiles], np.float32).T
-    across = np.ceil(work.quads / (n * (column_groups if work.leaf else np.ones_like(column_groups))))
-    down = np.ceil(owned / m)
-    items, results = across * down * split, across * n * owned
-
+def _direct_loop(work: Work, t: _Tiling, target: Target) -> _Loop:
+    loop, subgroup = work.loop, target.subgroup
     outer, inner = prod(loop.outer), max(-(-loop.columns // 4), 1)
-    taps = outer if loop.splits_columns else np.ceil(outer / split)
-    steps = taps * (np.ceil(inner / split) if loop.splits_columns else inner)
+    line = np.where(t.slides, loop.outer[-1] if loop.outer else 1, 1)
+    taps = outer if loop.splits_columns else np.ceil(outer / line / t.split)
+    if loop.splits_columns:  # The elements of a last, partial quad take a step each.
+        steps = taps * (np.ceil(loop.columns // 4 / t.split) + loop.columns % 4 * F("tail", 0.3))
+    else:
+        steps = taps * max(loop.columns // 4 + loop.columns % 4 * F("tail", 0.3), not loop.columns)
     # The windows of neighbouring rows overlap, and the cache serves what they share.
     fetched = (outer if outer > 49 else outer**0.5) * inner * (not work.from_shared)
-    if len(work.operands) == 2:
-        step = _contraction_step(work, m, n, across, down, np.clip(subgroup / (across * down), 1, split), target)
-        batches = np.ceil(owned / work.rows_alike) if work.rows_alike else 1
-        quads_moved = outer * inner * 4 * across * n * batches + owned * fetched
+    if work.contracts:
+        step = _contraction_step(work, t, target)
+        batches = np.ceil(t.owned / work.rows_alike) if work.rows_alike else 1
+        weights, activations = outer * inner * 4 * t.across * t.n * batches, t.owned * fetched
     else:
-        step = _reduction_step(work, m, across * (split if loop.columns or rows == 1 else 1), target)
-        quads_moved = results * fetched
-    quads_moved = quads_moved + results * (work.leaf + (work.epilogue.loads > 1))
-    instructions = step.arithmetic + 10 * step.loads + 32 + 8 * m * taps / steps * (outer > 1)
-
-    # After the loop its parts are added up, and then comes the epilogue.
-    parted = split > 1
-    finishers, each = np.where(parted, results, items), np.where(parted, 1, m * n)
-    finish = each * (4 * work.epilogue.operations + 6 * work.epilogue.loads + 8) + 20 * m + parted * (10 * split + 20)
-    finish_loads = (each * (work.epilogue.loads + 1) + parted * 2 * split) * target.least_load
-
-    passes, finish_passes = np.ceil(items / threads), np.ceil(finishers / threads)
+        step = _reduction_step(work, t, line, target)
+        weights, activations = 0, t.results * fetched
+    subgroups, passes = np.ceil(t.items / subgroup), np.ceil(t.items / t.threads)
+    if target.relayed:
+        activations = activations + F("uncached", 0.7) * subgroups * steps * step.uncached_quads
+    instructions = (
+        step.arithmetic + F("load", 10) * step.loads + F("step", 32) + F("tap", 8) * t.m * taps / steps * (outer > 1)
+    )
     waits = np.maximum(steps * step.far_loads / np.maximum(step.far_loads, target.loads_in_flight), step.far_loads > 0)
-    latency = passes * waits * target.latency + (passes * steps * instructions + finish_passes * finish) * target.stall
-    latency = latency + target.barrier * (parted + np.float32(not work.leaf))
-    busy = np.ceil(items / subgroup) * steps * np.maximum(instructions / target.issue, step.load_cycles)
-    busy = busy + np.ceil(finishers / subgroup) * np.maximum(finish / target.issue, finish_loads)
-    busy = busy + 16 * quads_moved / target.bandwidth
-
-    share = np.ceil(rows / owned) * column_groups / target.cores
-    resident = np.minimum(target.registers / (32 + 24 * m * n + 2 * step.loads), target.resident_threads)
-    waves = np.maximum(np.ceil(share) / np.maximum(resident / threads, 1), 1)
-    cycles = waves * latency + (np.ceil(share) + share * target.thrift) * busy
-    unrolled = np.where(steps * step.loads <= 128, steps, 1)
-    cycles = cycles + target.code * (unrolled * step.loads + m * n + each * work.epilogue.loads + parted * split)
-    fits = (m <= owned) & (threads * (32 + 4 * m * n + np.minimum(2 * step.loads, 128)) <= target.registers)
-    return _Estimates(
-        tiles,
-        np.where(fits, cycles, np.inf),
-        passes * steps + finish_passes * split,
-        np.maximum(items, finishers),
-        results * split * parted,
+    return _Loop(
+        latency=passes * (waits * target.latency + (steps * instructions + F("start", 20)) * target.stall),
+        busy=subgroups
+        * (steps * np.maximum(instructions / target.issue, step.load_cycles) + F("start", 20) / target.issue),
+        quads_moved=weights + activations,
+        registers=24 + 4 * t.m * t.n + np.minimum(2 * step.loads, 128),
+        steps=passes * steps,
+        loads_in_text=np.where(steps * step.loads <= 128, steps, 1) * step.loads,
     )
 
 
-def _contraction_step(
-    work: _Work, m: np.ndarray, n: np.ndarray, across: np.ndarray, down: np.ndarray, parts: np.ndarray, target: Target
-) -> _Step:
-    """A subgroup's threads span `across` tiles of columns, then `down` tiles of rows, then `parts` of the loop."""
+def _contraction_step(work: Work, t: _Tiling, target: Target) -> _Step:
+    """A subgroup's threads span tiles of columns, then tiles of rows, then parts of the loop."""
     left, right = work.operands
-    copies = np.where(work.rows_alike % m, m, 1)
-    left_loads, right_loads = m * left.loads, 4 * n * copies * right.loads
-    left_lines = np.minimum(np.ceil(target.subgroup / across), down) * np.ceil(parts / 8) * (not work.from_shared)
-    right_lines = np.ceil(np.minimum(across, target.subgroup) / 8) * parts
+    parts = np.clip(target.subgroup / (t.across * t.down), 1, t.split)
+    copies = np.where(work.rows_alike % t.m, t.m, 1)
+    left_loads, right_loads = t.m * left.loads, 4 * t.n * copies * right.loads
+    rows = np.minimum(np.ceil(target.subgroup / t.across), t.down) * (not work.from_shared)
+    right_lines = np.ceil(np.minimum(t.across, target.subgroup) / 8) * parts
     return _Step(
-        16 * m * n + 4 * m * left.operations + 16 * n * copies * right.operations,
+        16 * t.m * t.n + F("op", 4) * (t.m * left.operations + 4 * t.n * copies * right.operations),
         left_loads + right_loads,
         left_loads * (not work.from_shared) + right_loads,
-        left_loads * _load_cycles(left_lines, target) + right_loads * _load_cycles(right_lines, target),
+        left_loads * _load_cycles(rows * np.ceil(parts / 8), target) + right_loads * _load_cycles(right_lines, target),
+        t.m * rows * np.maximum(parts, 2),
     )
 
 
-def _reduction_step(work: _Work, m: np.ndarray, adjacent: np.ndarray, target: Target) -> _Step:
-    """`adjacent` threads in a row read adjacent quads. A stage with no loop counts as a reduction of one step."""
-    effort = work.operands[0] if work.operands else Effort()
-    loads = m * effort.loads - (m - 1) * (effort.loads > 1)  # A tile's rows share their weights.
-    lines = target.subgroup / np.clip(adjacent, 2, 8) * (not work.from_shared)
-    far_loads = loads * (not work.from_shared)
-    return _Step(4 * m * (effort.operations + 1), loads, far_loads, loads * _load_cycles(lines, target))
+def _reduction_step(work: Work, t: _Tiling, line: np.ndarray, target: Target) -> _Step:
+    """A step takes `line` taps of a window. A stage with no loop counts as a reduction of one step."""
+    effort, far = work.operands[0] if work.operands else Effort(), not work.from_shared
+    own = np.where(t.slides, (t.m - 1) * work.loop.slide + line, t.m) * (effort.loads > 0)
+    loads = own * max(effort.loads - 1, 1) + line * (effort.loads > 1)  # A tile's rows share their weights.
+    adjacent = t.across * (t.split if work.loop.columns else 1)
+    lines = target.subgroup / np.clip(adjacent, 2, 8) * far
+    arithmetic = F("red_op", 4) * (t.m * line + own * effort.operations)
+    return _Step(arithmetic, loads, loads * far, loads * _load_cycles(lines, target), own * target.subgroup * far)
 
 
 def _load_cycles(lines: np.ndarray, target: Target) -> np.ndarray:
     return np.maximum(lines * target.line, target.least_load)
+
+
+def _staged_loop(work: Work, t: _Tiling, target: Target) -> _Loop:
+    (left, right), loop = work.operands, work.loop
+    pieces, steps = np.ceil(prod(loop.outer) * loop.columns / (4 * t.depth)), t.depth / t.split
+    lefts, rights = t.owned * t.depth, 4 * t.depth * t.across * t.n
+    # Quads that straddle two taps of a window are gathered element by element.
+    gathers = F("gather", 3) if loop.outer and loop.columns % 4 else 1
+    left_work = gathers * (F("s_left", 15) * left.loads + 4 * left.operations + F("s_tap", 20) * bool(loop.outer))
+    right_work = F("s_right", 12) * right.loads + 4 * right.operations
+    own_lefts, own_rights = np.ceil(lefts / t.threads), np.ceil(rights / t.threads)
+    loads = t.m + 4 * t.n
+    multiplying = steps * (16 * t.m * t.n + F("s_load", 2) * loads) + F("s_piece", 20)
+    instructions = own_lefts * left_work + own_rights * right_work + multiplying
+    piece = np.maximum(
+        instructions * target.stall * F("s_stall", 1), target.latency * F("s_wait", 1.5)
+    ) + 2 * target.barrier * F("s_barrier", 1)
+    subgroups, fetches = np.ceil(t.items / target.subgroup), own_lefts + own_rights
+    issuing = (
+        (subgroups * multiplying + (lefts * left_work + rights * right_work) / target.subgroup)
+        / target.issue
+        * F("s_issue", 1.4)
+    )
+    loading = subgroups * steps * loads * target.least_load * F("s_lds", 0.8)
+    copying = (lefts * gathers + rights) / target.subgroup * target.least_load * F("s_copy", 2)
+    return _Loop(
+        latency=pieces * piece + target.latency * F("s_first", 1.5),
+        busy=pieces * np.maximum(issuing, loading + copying),
+        quads_moved=pieces * (lefts + rights) * F("s_moved", 0.7),
+        registers=24 + 4 * t.m * t.n + 2 * loads + 5 * fetches,
+        steps=pieces * (steps + 1),
+        loads_in_text=2 * fetches + steps * loads,
+        scratch_quads=lefts + t.owned + rights,
+        fits=(t.items <= t.threads) & (4 * t.items >= t.threads) & (fetches <= min(target.accumulators, 8)),
+    )

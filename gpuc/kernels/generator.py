@@ -1,19 +1,20 @@
-"""Generates the body of a kernel's shader: for each stage, its tiles, its loop, and its epilogue with its stores."""
+"""Generates a kernel's code: for each stage, its tiles, its loop, and its epilogue with its stores."""
 
-from collections.abc import Container, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from math import prod
 
 from gpuc import ir
 from gpuc.artifact.records import Range, Space
-from gpuc.ir import Expr, Index, Tensor
-from gpuc.ir.index import variable
+from gpuc.ir import Expr, Tensor
 from gpuc.kernels.allocation import Hazards
-from gpuc.kernels.expression import Evaluator, broadcast_index, call_pointwise
-from gpuc.kernels.kernel import Kernel, Stage, Tile, columns_of, quads_of
-from gpuc.kernels.storage import Accessor, Storage
-from gpuc.kernels.writer import LANE, Value, Writer, literal
+from gpuc.kernels.frame import Frame, Place, Sums
+from gpuc.kernels.kernel import Kernel, columns_of, quads_of
+from gpuc.kernels.loops import accumulate
+from gpuc.kernels.staging import StagedLoop
+from gpuc.kernels.storage import Accessor, Formats, Storage
+from gpuc.kernels.target import SUBGROUPS
+from gpuc.kernels.writer import Value, Writer
 
 
 @dataclass(frozen=True)
@@ -24,252 +25,130 @@ class Body:
     functions: tuple[str, ...]
     accessors: tuple[Accessor, ...]
     shared_quads: int
+    extensions: frozenset[str]
+    merged: bool = False
+    """Whether it holds several kernels, and sets the global int `turn`."""
 
 
-def generate(kernel: Kernel, in_arena: Container[Tensor]) -> Body:
-    """`in_arena` holds the tensors that other kernels read."""
-    writer = Writer()
-    storage, hazards = Storage(writer), Hazards()
-    stages = [
-        _StageWriter(kernel, stage, tile, in_arena, writer, storage, hazards)
-        for stage, tile in zip(kernel.chain.stages, kernel.schedule.tiles, strict=True)
-    ]
-    for stage in stages:
-        stage.write()
-    shared_quads = max(stage.partial_sums.end for stage in stages)
-    return Body(tuple(writer.lines), tuple(writer.functions), tuple(storage.accessors.values()), shared_quads)
-
-
-@dataclass(frozen=True)
-class _Place:
-    """A row or a quad that a thread computes. The last workgroup's may lie past the tensor's end."""
-
-    local: Expr
-    """Counted within the workgroup."""
-    wanted: Expr
-    """Counted within the tensor."""
-    safe: Expr
-    """`wanted` if that exists, and else one that does."""
-
-
-_Sums = dict[tuple[_Place, _Place], Value]
+def generate(
+    kernel: Kernel, in_arena: Container[Tensor], formats: Formats, relayed: Container[Tensor] = (), prefix: str = ""
+) -> Body:
+    """`in_arena` holds the tensors that other kernels read, and `relayed` those that they read in the same dispatch."""
+    writer, hazards = Writer(), Hazards()
+    storage = Storage(writer, formats, relayed, prefix)
+    shared_quads = 0
+    for stage, tile in zip(kernel.chain.stages, kernel.schedule.tiles, strict=True):
+        stage_writer = _StageWriter(Frame(kernel, stage, tile, writer, storage), in_arena, hazards)
+        stage_writer.write()
+        shared_quads = max(shared_quads, stage_writer.scratch.end)
+    accessors = tuple(storage.accessors.values())
+    return Body(tuple(writer.lines), tuple(writer.functions), accessors, shared_quads, frozenset(writer.extensions))
 
 
 class _StageWriter:
-    def __init__(
-        self,
-        kernel: Kernel,
-        stage: Stage,
-        tile: Tile,
-        in_arena: Container[Tensor],
-        writer: Writer,
-        storage: Storage,
-        hazards: Hazards,
-    ) -> None:
-        self.chain, self.schedule, self.stage, self.root, self.tile = (
-            kernel.chain,
-            kernel.schedule,
-            stage,
-            stage.root,
-            tile,
+    def __init__(self, frame: Frame, in_arena: Container[Tensor], hazards: Hazards) -> None:
+        self.frame, self.writer, self.in_arena, self.hazards = frame, frame.writer, in_arena, hazards
+        tile = frame.tile
+        self.staged = StagedLoop(frame) if tile.depth else None
+        self.parted = tile.split > 1 and not tile.subgroup
+        """Whether the loop's parts meet in shared memory."""
+        parts = self.parted * tile.split * frame.schedule.rows * frame.width
+        self.scratch = Range(
+            Space.ARENA, frame.free_scratch, max(parts, self.staged.scratch_quads if self.staged else 0)
         )
-        self.in_arena, self.writer, self.storage, self.hazards = in_arena, writer, storage, hazards
-        self.row_group, self.column_group = divmod(variable("group", kernel.groups), self.schedule.column_groups)
-        self.leaf = self.chain.is_leaf(stage)
-        self.width = (
-            -(-quads_of(self.root) // (tile.quads * (self.schedule.column_groups if self.leaf else 1))) * tile.quads
-        )
-        """How many quads of each row the workgroup computes."""
-        rows = self.schedule.rows
-        parts = tile.split * rows * self.width if tile.split > 1 else 0
-        self.partial_sums = Range(Space.ARENA, self.chain.shared_plan[1] * rows, parts)
 
     def write(self) -> None:
-        tile, rows, sums_at = self.tile, self.schedule.rows, self.partial_sums.offset
-        reads, writes = self._shared_ranges(self.stage.reads), self._shared_ranges(self.stage.members)
-        kind = type(self.root.op).__name__
+        frame, tile, rows = self.frame, self.frame.tile, self.frame.schedule.rows
+        reads, writes = self._shared_ranges(frame.stage.reads), self._shared_ranges(frame.stage.members)
         self.writer.line(
-            f"// {kind} {list(self.root.shape)}: {tile.rows} x {tile.quads} quads a thread, split {tile.split}"
+            f"// {type(frame.root.op).__name__} {list(frame.root.shape)}: "
+            f"{tile.rows} x {tile.quads} quads a thread, split {tile.split}"
         )
-
-        self._synchronise(reads, writes if tile.split == 1 else [self.partial_sums])
-        counts = {"part": tile.split, "row": rows // tile.rows, "quad": self.width // tile.quads}
-        if isinstance(self.root.op, ir.Reduce):
-            # Neighbouring threads should read neighbouring addresses, which here are in the same row.
-            counts = {name: counts[name] for name in ("row", "part", "quad")}
-        with self._items(prod(counts.values())) as item:
-            at = dict(zip(counts, ir.unflatten(item, list(counts.values())), strict=True))
-            tile_rows = [self._row(at["row"], tile.rows, n) for n in range(tile.rows)]
-            tile_quads = [self._quad(at["quad"] + n * counts["quad"]) for n in range(tile.quads)]
-            sums = self._accumulate(tile_rows, tile_quads, at["part"])
-            if tile.split == 1:
-                self._finish([(row, quad) for row in tile_rows for quad in tile_quads], sums)
-                return
-            for (row, quad), value in sums.items():
-                self.storage.store_shared((at["part"] * rows + row.local) * self.width + quad.local + sums_at, value)
-
-        self._synchronise([*reads, self.partial_sums], writes)
-        with self._items(rows * self.width) as item:
-            element = self._row(item // self.width, 1, 0), self._quad(item % self.width)
-            total = self._accumulator(wide=True)
-            with self.writer.loop("part", tile.split) as part:
-                self._combine(total, self.storage.load_shared(part * (rows * self.width) + item + sums_at, total.dtype))
-            self._finish([element], {element: total if columns_of(self.root) > 1 else total.lane(0)})
-
-    # Where each thread works.
-
-    @contextmanager
-    def _items(self, count: int) -> Iterator[Expr]:
-        """Share `count` pieces of work among the workgroup's threads."""
-        threads = self.schedule.threads
-        if count > threads:
-            with self.writer.block(f"for (int item = thread; item < {count}; item += {threads})"):
-                yield variable("item", count)
+        self._synchronise(reads, [self.scratch] * (self.scratch.size > 0) + writes * (not self.parted))
+        if self.staged:
+            sums = self.staged.accumulate()
+            with frame.items(self.staged.threads):
+                self._hand_on(list(sums), sums, self.staged.part)
         else:
-            with self.writer.block(f"if (thread < {count})" if count < threads else ""):
-                yield variable("thread", count)
-
-    def _row(self, tile: Expr, size: int, n: int) -> _Place:
-        rows = self.chain.rows
-        number = self.row_group * (self.schedule.rows // size) + tile
-        # Clamping whole tiles keeps their rows adjacent, so that they share index arithmetic and loads.
-        safe = (number * size + n).clamp(0, rows - 1) if rows % size else number.clamp(0, rows // size - 1) * size + n
-        return _Place(tile * size + n, number * size + n, safe)
-
-    def _quad(self, local: Expr) -> _Place:
-        wanted = local + self.column_group * self.width if self.leaf else local
-        return _Place(local, wanted, wanted.clamp(0, quads_of(self.root) - 1))
-
-    def _index(self, x: Tensor, row: _Place, quad: _Place) -> Index:
-        column = quad.safe * 4 + LANE if columns_of(x) > 1 else Expr()
-        return (*ir.unflatten(row.safe, x.shape[:-1]), column) if x.rank else ()
-
-    # Shared memory.
-
-    def _shared_row(self, x: Tensor, row: _Place) -> Expr | None:
-        if x not in self.chain.shared:
-            return None
-        return row.local * self.chain.shared[x].size + self.chain.shared_plan[0][x] * self.schedule.rows
+            counts = {"part": tile.split, "row": rows // tile.rows, "quad": frame.width // tile.quads}
+            if isinstance(frame.root.op, ir.Reduce):
+                # Neighbouring threads should read neighbouring addresses, which here are in the same row.
+                counts = {name: counts[name] for name in ("row", "part", "quad")}
+            with frame.items(prod(counts.values())) as item:
+                at = dict(zip(counts, ir.unflatten(item, list(counts.values())), strict=True))
+                tile_rows = [frame.row(at["row"], tile.rows, n) for n in range(tile.rows)]
+                quads = frame.tile_quads(at["quad"])
+                sums = accumulate(frame, tile_rows, quads, at["part"])
+                self._hand_on([(row, quad) for row in tile_rows for quad in quads], sums, at["part"])
+        if self.parted:
+            self._synchronise([*reads, self.scratch], writes)
+            self._add_parts()
 
     def _shared_ranges(self, tensors: Container[Tensor]) -> list[Range]:
-        offsets, rows = self.chain.shared_plan[0], self.schedule.rows
+        chain, rows = self.frame.chain, self.frame.schedule.rows
         return [
-            Range(Space.ARENA, offsets[x] * rows, life.size * rows)
-            for x, life in self.chain.shared.items()
+            Range(Space.ARENA, chain.shared_plan[0][x] * rows, life.size * rows)
+            for x, life in chain.shared.items()
             if x in tensors
         ]
 
     def _synchronise(self, reads: list[Range], writes: list[Range]) -> None:
         if self.hazards.need_barrier(reads, writes):
-            self.writer.line("memoryBarrierShared();")
-            self.writer.line("barrier();")
+            self.writer.barrier()
 
-    def _evaluator(self, row: _Place) -> Evaluator:
-        return Evaluator(self.writer, self.storage, self.stage.reads, lambda x: self._shared_row(x, row))
+    # The parts of a split loop.
 
-    # The loop.
+    def _hand_on(self, elements: Sequence[tuple[Place, Place]], sums: Sums, part: Expr) -> None:
+        frame = self.frame
+        if self.parted:
+            for (row, quad), value in sums.items():
+                address = (part * frame.schedule.rows + row.local) * frame.width + quad.local
+                frame.storage.store_shared(address + self.scratch.offset, value)
+            return
+        if frame.tile.subgroup:
+            self.writer.extensions.add(SUBGROUPS)
+            function = f"subgroupClustered{frame.reduction.function.title()}"
+            for total in sums.values():
+                self.writer.line(f"{total.code} = {function}({total.code}, {frame.tile.split}u);")
+        with self.writer.when(*self.writer.below(part, 1)):
+            self._finish(elements, sums)
 
-    def _accumulate(self, rows: Sequence[_Place], quads: Sequence[_Place], part: Expr) -> _Sums:
-        op, loop = self.root.op, self.stage.loop
-        if not isinstance(op, ir.Contract | ir.Reduce):
-            return {}
-        across = isinstance(op, ir.Reduce) and loop.columns > 0
-        wide = loop.columns >= 4 if across else columns_of(self.root) > 1
-        sums = {(row, quad): self._accumulator(wide) for row in rows for quad in quads}
-        step = self._multiply if isinstance(op, ir.Contract) else self._reduce
-        whole, tail = divmod(loop.columns, 4)
-        with ExitStack() as loops:
-            if self.tile.split > 1 and not loop.splits_columns:
-                outer = ir.unflatten(loops.enter_context(self._split_loop(prod(loop.outer), part)), loop.outer)
-            else:
-                outer = tuple(loops.enter_context(self.writer.loop("tap", n)) for n in loop.outer)
-            shares = self.tile.split > 1 and loop.splits_columns
-            if whole:
-                with self._split_loop(whole, part) if shares else self.writer.loop("k", whole) as k:
-                    step(sums, outer, k * 4 + LANE)
-            # The last, partial quad goes element by element, since its padding may hold anything.
-            with self.writer.when(*(self.writer.below(part, 1) if tail and shares else ())):
-                for column in range(whole * 4, loop.columns):
-                    step(sums, outer, Expr(constant=column))
-            if not loop.columns:
-                step(sums, outer, None)
-        if across and wide:
-            for element, lanes in sums.items():
-                sums[element] = self.writer.variable("sum", lanes.lane(0))
-                for lane in range(1, 4):
-                    self._combine(sums[element], lanes.lane(lane))
-        return sums
-
-    @contextmanager
-    def _split_loop(self, count: int, part: Expr) -> Iterator[Expr]:
-        with self.writer.loop("k", -(-count // self.tile.split)) as step:
-            k = step * self.tile.split + part
-            with self.writer.when(*self.writer.below(k, count)):
-                yield k.clamp(0, count - 1)
-
-    def _reduce(self, sums: _Sums, outer: Index, column: Expr | None) -> None:
-        assert isinstance(self.root.op, ir.Reduce)
-        along = dict(zip(self.root.op.axes, outer if column is None else (*outer, column), strict=True))
-        for (row, quad), total in sums.items():
-            index = tuple(along.get(axis, i) for axis, i in enumerate(self._index(self.root, row, quad)))
-            in_tail = column is not None and not column.terms
-            self._combine(total.lane(0) if in_tail else total, self._evaluator(row).value(self.root.inputs[0], index))
-
-    def _multiply(self, sums: _Sums, outer: Index, column: Expr | None) -> None:
-        assert column is not None
-        a, b = self.root.inputs
-        ks = [column - LANE + lane for lane in range(4)] if column.terms else [column]
-        statements = []
-        for (row, quad), total in sums.items():
-            *at, n = self._index(self.root, row, quad)
-            evaluator = self._evaluator(row)
-            left = evaluator.value(a, (*at, *outer, column))
-            rights = [evaluator.value(b, broadcast_index((*at, *outer, k, n), b.shape)) for k in ks]
-            products = " + ".join(f"{left.lane(lane).code} * {right.code}" for lane, right in enumerate(rights))
-            statements.append(f"{total.code} = {total.code} + {products};")
-        for statement in statements:
-            self.writer.line(statement)
-
-    @property
-    def _reduction(self) -> ir.Reduce:
-        return self.root.op if isinstance(self.root.op, ir.Reduce) else ir.Reduce("add", ())
-
-    def _accumulator(self, wide: bool) -> Value:
-        dtype = self.root.dtype
-        identity = Value(literal(self._reduction.identity(dtype), dtype), dtype)
-        return self.writer.variable("sum", Value(identity.widened(wide), dtype, wide))
-
-    def _combine(self, total: Value, value: Value) -> None:
-        self.writer.line(
-            f"{total.code} = {call_pointwise(self.writer, self._reduction.function, [total, value], total.dtype)};"
-        )
+    def _add_parts(self) -> None:
+        frame, count = self.frame, self.frame.schedule.rows * self.frame.width
+        with frame.items(count) as item:
+            element = frame.row(item // frame.width), frame.quad(item % frame.width)
+            total = frame.accumulator(wide=True)
+            with self.writer.loop("part", frame.tile.split) as part:
+                frame.combine(total, frame.storage.load_shared(part * count + item + self.scratch.offset, total.dtype))
+            self._finish([element], {element: total if columns_of(frame.root) > 1 else total.lane(0)})
 
     # The epilogue.
 
-    def _finish(self, elements: Sequence[tuple[_Place, _Place]], sums: _Sums) -> None:
+    def _finish(self, elements: Sequence[tuple[Place, Place]], sums: Sums) -> None:
         # Every load comes before the first store, because a driver must assume that they could alias.
-        results = []
+        frame, results = self.frame, []
         for row, quad in elements:
-            evaluator = self._evaluator(row)
+            evaluator = frame.evaluator(row)
             if sums:
-                evaluator.members[self.root] = sums[row, quad]
-            for x in self.stage.members:
-                evaluator.members[x] = evaluator.value(x, self._index(x, row, quad))
+                evaluator.members[frame.root] = sums[row, quad]
+            for x in frame.stage.members:
+                evaluator.members[x] = evaluator.value(x, frame.index(x, row, quad))
             results.append(evaluator.members)
         for (row, quad), values in zip(elements, results, strict=True):
-            with self.writer.when(*self.writer.below(quad.wanted, quads_of(self.root))):
+            with self.writer.when(*self.writer.below(quad.wanted, quads_of(frame.root))):
                 self._store(row, quad, values)
 
-    def _store(self, row: _Place, quad: _Place, values: dict[Tensor, Value]) -> None:
+    def _store(self, row: Place, quad: Place, values: dict[Tensor, Value]) -> None:
+        frame = self.frame
         for x, value in values.items():
-            if (start := self._shared_row(x, row)) is not None:
-                self.storage.store_shared(start + quad.safe, value)
+            if (start := frame.shared_row(x, row)) is not None:
+                frame.storage.store_shared(start + quad.safe, value)
         kept = [x for x in values if x in self.in_arena]
-        if not kept and not self.stage.exports:
+        if not kept and not frame.stage.exports:
             return
-        once = [] if self.leaf else self.writer.below(self.column_group, 1)
-        with self.writer.when(*self.writer.below(row.wanted, self.chain.rows), *once):
+        once = [] if frame.leaf else self.writer.below(frame.column_group, 1)
+        with self.writer.when(*self.writer.below(row.wanted, frame.chain.band), *once):
             for x in kept:
-                self.storage.store(x, row.safe, quad.safe, values[x])
-            for x, export in self.stage.exports:
-                self.storage.export(x, export, self._index(x, row, quad), values[x])
+                frame.storage.store(x, row.safe, quad.safe, values[x])
+            for x, export in frame.stage.exports:
+                frame.storage.export(x, export, frame.index(x, row, quad), values[x])

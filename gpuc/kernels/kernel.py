@@ -1,4 +1,4 @@
-"""What one dispatch computes, and the schedule by which it does.
+"""What a kernel computes, the schedule by which it does, and which kernels share a dispatch.
 
 Kernels see every tensor as a matrix. Its last axis gives the columns (channels), four to a quad, and all the other
 axes give the rows (pixels or tokens). A workgroup owns a few rows and takes them through a chain of stages, keeping
@@ -9,11 +9,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from math import prod
+from math import gcd, prod
 
 from gpuc import ir
 from gpuc.ir import Expr, Tensor
 from gpuc.kernels.allocation import Lifetime, allocate
+
+_WIDEST_WINDOW = 7
 
 
 def rows_of(x: Tensor) -> int:
@@ -62,6 +64,14 @@ class Loop:
     outer: tuple[int, ...] = ()
     columns: int = 0
     """The length of the operand's last axis, if the loop runs over it. It goes a quad at a time."""
+    slide: int = 0
+    """If the last of `outer` is a window, how far it moves from one row to the next, so that rows can share loads."""
+    line: int = 1
+    """And for how many rows on end it does so."""
+
+    def slides(self, rows: int) -> bool:
+        """Whether a tile of so many rows takes a line of the window in each step."""
+        return self.slide > 0 and rows > 1 and self.line % rows == 0
 
     @property
     def splits_columns(self) -> bool:
@@ -92,6 +102,30 @@ class Stage:
         return self.members[0]
 
     @cached_property
+    def fused(self) -> list[Tensor]:
+        """All that it computes, in place or not."""
+        found: dict[Tensor, None] = {}
+        pending = list(self.members)
+        while pending:
+            if (x := pending.pop()) not in found and x not in self.reads and x.inputs:
+                found[x] = None
+                pending += x.inputs
+        return list(found)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for stages that do the same to different data."""
+        numbers = {x: n for n, x in enumerate(self.fused)}
+
+        def operand(x: Tensor) -> object:
+            return numbers.get(x, (x, x.op.array.item() if isinstance(x.op, ir.Constant) and x.size == 1 else None))
+
+        def described(x: Tensor) -> object:
+            return x, [operand(y) if y in numbers or not y.inputs else y.shape for y in x.inputs]
+
+        return repr([described(x) for x in self.fused])
+
+    @cached_property
     def loop(self) -> Loop:
         root = self.root
         if isinstance(root.op, ir.Contract):
@@ -99,14 +133,37 @@ class Stage:
             return Loop(tuple(outer), columns)
         if isinstance(root.op, ir.Reduce):
             lengths = [root.inputs[0].shape[axis] for axis in root.op.axes]
-            return Loop(tuple(lengths[:-1]), lengths[-1]) if root.rank - 1 in root.op.axes else Loop(tuple(lengths))
+            if root.rank - 1 in root.op.axes:
+                return Loop(tuple(lengths[:-1]), lengths[-1])
+            return Loop(tuple(lengths), 0, *self._sliding(root.op.axes[-1]))
         return Loop()
+
+    @cached_property
+    def rows_alike(self) -> int:
+        """For a contraction, how many consecutive rows meet the same right operand: 0 if all do."""
+        root = self.root
+        if not isinstance(root.op, ir.Contract):
+            return 0
+        varying = [axis for axis in range(root.rank - 1) if root.inputs[1].shape[axis] > 1]
+        return prod(root.shape[varying[-1] + 1 : -1]) if varying else 0
 
     @property
     def flops(self) -> int:
         steps = prod(self.loop.outer) * (self.loop.columns or 1)
         each = 2 if isinstance(self.root.op, ir.Contract) else sum(1 + effort.operations for effort in self.operands)
         return self.root.size * (steps * each + self.epilogue.operations)
+
+    def _sliding(self, tap: int) -> tuple[int, int]:
+        x, shape = self.root.inputs[0], self.root.shape
+        while isinstance(x.op, ir.Map) and x not in self.reads:
+            x = x.inputs[0]
+        along = max((axis for axis, n in enumerate(shape[:-1]) if n > 1), default=0)
+        for expr in x.op.index if isinstance(x.op, ir.View) and x not in self.reads else ():
+            steps = {atom.text: step for atom, step in expr.terms}
+            slide, spare = divmod(steps.get(f"i{along}", 0), steps.get(f"i{tap}", 1))
+            if f"i{tap}" in steps and not spare and 0 < slide < x.shape[tap] <= _WIDEST_WINDOW:
+                return slide, shape[along]
+        return 0, 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,9 +176,19 @@ class Chain:
     def rows(self) -> int:
         return rows_of(self.stages[0].root)
 
+    @cached_property
+    def band(self) -> int:
+        """A workgroup's rows lie within one band of this many, such as an attention head's, and share its operands."""
+        band = gcd(self.rows, *(stage.rows_alike for stage in self.stages))
+        return band if band >= 8 else self.rows
+
     @property
     def origin(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for stage in self.stages for name in stage.origin))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return "".join(stage.fingerprint for stage in self.stages)
 
     @cached_property
     def shared(self) -> dict[Tensor, Lifetime]:
@@ -151,6 +218,10 @@ class Tile:
     rows: int = 1
     quads: int = 1
     split: int = 1
+    depth: int = 0
+    """If not 0, a contraction's operands pass through shared memory, this many quads of the loop at a time."""
+    subgroup: bool = False
+    """Whether a reduction's parts are combined within a subgroup, and not in shared memory."""
 
 
 @dataclass(frozen=True)
@@ -171,4 +242,35 @@ class Kernel:
 
     @property
     def groups(self) -> int:
-        return -(-self.chain.rows // self.schedule.rows) * self.schedule.column_groups
+        bands = self.chain.rows // self.chain.band
+        return bands * -(-self.chain.band // self.schedule.rows) * self.schedule.column_groups
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """The kernels of one dispatch. Those of a level are independent of each other, and may read the earlier levels.
+
+    A launch of several levels is a relay, whose workgroups wait for each other.
+    """
+
+    levels: tuple[tuple[Kernel, ...], ...]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for level in self.levels for kernel in level]
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [stage for kernel in self.kernels for stage in kernel.chain.stages]
+
+    @property
+    def threads(self) -> int:
+        return max(kernel.schedule.threads for kernel in self.kernels)
+
+    @property
+    def is_relay(self) -> bool:
+        return len(self.levels) > 1
+
+    @property
+    def origin(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for stage in self.stages for name in stage.origin))

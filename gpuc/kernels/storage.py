@@ -1,10 +1,11 @@
 """How tensors lie in memory, and the loads and stores that follow from that.
 
-In the arena a row is padded to whole quads of 32-bit values, and the padding holds anything. Constants are padded
-alike, but keep narrow values narrow: 16 bytes hold a quad from each of two or four consecutive rows. Inputs and outputs
-are dense. Every address is proved to lie within its tensor, or else clamped to it.
+In the arena a row is padded to whole quads of 32-bit values or of halves, and the padding holds anything. Constants are
+padded alike, but keep narrow values narrow: 16 bytes hold a quad from each of two or four consecutive rows. Inputs and
+outputs are dense. Every address is proved to lie within its tensor, or else clamped to it.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpuc.kernels.kernel import Export, columns_of, quads_of, rows_of
 from gpuc.kernels.writer import Value, Writer, aligned_quad, at_lane, glsl_type, is_wide
 
 _RAW = np.dtype(np.uint32)
+HALF = np.dtype(np.float16)
 
 
 def word_type(dtype: np.dtype) -> np.dtype:
@@ -38,31 +40,49 @@ def constant_type(array: np.ndarray) -> np.dtype:
     return word_type(array.dtype)
 
 
-def pack_constant(x: Tensor) -> np.ndarray:
+class Formats:
+    """The type in which each tensor is stored."""
+
+    def __init__(self, halves: Container[Tensor] = ()) -> None:
+        """`halves` may be rounded to float16."""
+        self._halves = halves
+        self._constants: dict[Tensor, np.dtype] = {}
+
+    def __getitem__(self, x: Tensor) -> np.dtype:
+        if x in self._halves:
+            return HALF
+        if not isinstance(x.op, ir.Constant):
+            return word_type(x.dtype)
+        if x not in self._constants:
+            self._constants[x] = constant_type(x.op.array)
+        return self._constants[x]
+
+    def bytes_of(self, x: Tensor) -> int:
+        return rows_of(x) * quads_of(x) * 4 * self[x].itemsize
+
+
+def pack_constant(x: Tensor, dtype: np.dtype) -> np.ndarray:
     assert isinstance(x.op, ir.Constant)
-    dtype = constant_type(x.op.array)
     together = 4 // dtype.itemsize
     packed = np.zeros((-(-rows_of(x) // together) * together, quads_of(x) * 4), dtype)
     packed[: rows_of(x)].reshape(*x.shape[:-1], -1)[..., : columns_of(x)] = x.op.array
     return np.ascontiguousarray(packed.reshape(-1, together, quads_of(x), 4).swapaxes(1, 2))
 
 
-def arena_bytes(x: Tensor) -> int:
-    return rows_of(x) * quads_of(x) * 16
-
-
 @dataclass
 class Accessor:
-    """A GLSL function that loads or stores one word, or four, of a tensor. Its body is written once all is placed."""
+    """A GLSL function that loads or stores one value, or four, of a tensor. Its body is written once all is placed."""
 
     name: str
     space: Space
-    key: Tensor | int
-    """The tensor, or the number of the graph's result."""
+    keys: list[Tensor | int]
+    """The tensor, or the number of the graph's result. Where equal kernels share code, there is one for each `turn`."""
     dtype: np.dtype
     wide: bool
     writes: bool
     addresses: list[Expr] = field(default_factory=list)
+    qualifier: str = ""
+    """`coherent` if it meets other workgroups of the same dispatch. A `volatile` one writes by adding atomically."""
 
     @property
     def type(self) -> str:
@@ -70,7 +90,7 @@ class Accessor:
 
     @property
     def stride(self) -> int:
-        return 16 if self.wide else 4
+        return self.dtype.itemsize * (4 if self.wide else 1)
 
 
 def from_bits(code: str, type_name: str) -> str:
@@ -86,10 +106,10 @@ def to_bits(code: str, type_name: str) -> str:
 
 
 class Storage:
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, formats: Formats, relayed: Container[Tensor | int], prefix: str) -> None:
+        """`relayed` tensors pass between workgroups of one dispatch. `prefix` starts the name of each accessor."""
         self.accessors: dict[tuple[Tensor | int, bool, bool], Accessor] = {}
-        self._writer = writer
-        self._constant_types: dict[Tensor, np.dtype] = {}
+        self._writer, self._formats, self._relayed, self._prefix = writer, formats, relayed, prefix
 
     def load(self, x: Tensor, index: Index, shared_row: Expr | None = None) -> Value:
         """`shared_row` is where the indexed row starts, if the tensor is in shared memory."""
@@ -112,7 +132,7 @@ class Storage:
         return self._writer.join([self.load(x, tuple(at_lane(i, n) for i in index), shared_row) for n in range(4)])
 
     def store(self, x: Tensor, row: Expr, quad: Expr, value: Value) -> None:
-        call = self._call(Space.ARENA, x, word_type(x.dtype), True, row * quads_of(x) + quad, writes=True)
+        call = self._call(Space.ARENA, x, self._formats[x], True, row * quads_of(x) + quad, writes=True)
         self._writer.line(f"{call}, {value.widened()});")
 
     def export(self, x: Tensor, export: Export, index: Index, value: Value) -> None:
@@ -146,11 +166,9 @@ class Storage:
                 return self._writer.join([self._input_element(x, quad * 4 + lane) for lane in range(4)])
             return self._words(Space.INPUTS, x, word_type(x.dtype), quad.clamp(0, (x.size - 1) // 4))
         quad = quad.clamp(0, rows_of(x) * quads_of(x) - 1)
+        stored = self._formats[x]
         if not isinstance(x.op, ir.Constant):
-            return self._words(Space.ARENA, x, word_type(x.dtype), quad)
-        if x not in self._constant_types:
-            self._constant_types[x] = constant_type(x.op.array)
-        stored = self._constant_types[x]
+            return self._words(Space.ARENA, x, stored, quad)
         if stored.itemsize == 4:
             return self._words(Space.CONSTANTS, x, stored, quad)
         row, column = divmod(quad, quads_of(x))
@@ -187,8 +205,9 @@ class Storage:
     ) -> str:
         """A call of the tensor's accessor, up to its closing bracket."""
         if (key, wide, writes) not in self.accessors:
-            name = self._writer.name(("store_" if writes else "load_") + space.name.lower())
-            self.accessors[key, wide, writes] = Accessor(name, space, key, dtype, wide, writes)
+            name = self._writer.name(self._prefix + ("store_" if writes else "load_") + space.name.lower())
+            qualifier = "coherent" if key in self._relayed else ""
+            self.accessors[key, wide, writes] = Accessor(name, space, [key], dtype, wide, writes, qualifier=qualifier)
         accessor = self.accessors[key, wide, writes]
         accessor.addresses.append(address)
         return f"{accessor.name}({self._writer.index(address)}"

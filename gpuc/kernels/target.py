@@ -4,6 +4,11 @@ from dataclasses import dataclass, field, replace
 
 from gpuc.artifact.records import Limits
 
+SUBGROUPS = "GL_KHR_shader_subgroup"
+HALVES = "GL_NV_gpu_shader5"
+DIRECTIVES = {SUBGROUPS: "GL_KHR_shader_subgroup_clustered", HALVES: HALVES}
+"""The extensions that shaders can use, each with its name in GLSL."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -35,21 +40,38 @@ class Target:
     barrier: float = 50
     launch: float = 56
     """Of one workgroup."""
-    dispatch: float = 10_000
+    dispatch: float = 11_000
     code: float = 0
     """What each load or store in a shader's text is charged, for the driver's time in compiling it."""
+    relay_threads: tuple[int, ...] = ()
+    """The workgroup sizes to try for relays. These need a GPU on which a workgroup that has started keeps running."""
+    handover: float = 3000
+    """From one level of a relay to the next."""
+    threads: int = 0
+    """If not 0, the size that every workgroup must have."""
+    relayed: bool = False
+    """Whether kernels run within a relay: one workgroup to a core, whose cache does not hold their operands."""
 
     def for_batches(self) -> "Target":
         """The share of the device that each sample has in a batch of middling size."""
-        return replace(self, cores=max(self.cores // 8, 1), dispatch=self.dispatch / 8)
+        return replace(self, cores=max(self.cores // 16, 1), dispatch=self.dispatch / 16, relay_threads=())
+
+    def ways(self) -> list["Target"]:
+        """The device as a kernel finds it in a dispatch of its own, and then in each kind of relay."""
+        limits = replace(self.limits, shared_bytes=self.limits.shared_bytes - 16)  # A ticket takes one quad.
+        relay = replace(self, limits=limits, relayed=True, launch=self.handover / 2, dispatch=self.handover / 2)
+        return [self, *(replace(relay, threads=n, resident_threads=n) for n in self.relay_threads)]
 
 
-def target_for_device(limits: Limits, cores: int | None, software: bool) -> Target:
-    """`cores` is None where the driver does not tell, as on integrated and mobile GPUs, which have few."""
-    host = Target("host", replace(limits, extensions=()), thrift=0)
+def target_for_device(limits: Limits, cores: int | None, vendor: str, software: bool) -> Target:
+    """`cores` is None where the driver does not tell."""
+    host = Target("host", replace(limits, extensions=()))
     if software:
-        return replace(host, accumulators=16, cores=cores or 1, **_PROCESSOR)
-    return replace(host, accumulators=8, cores=cores) if cores else replace(host, cores=16)
+        return replace(host, accumulators=16, thrift=0, cores=cores or 1, **_PROCESSOR)
+    if not cores or "NVIDIA" not in vendor:
+        return host
+    usable = replace(limits, extensions=tuple(name for name in DIRECTIVES if name in limits.extensions))
+    return replace(host, limits=usable, accumulators=16, thrift=0, cores=cores, relay_threads=(512, 1024))
 
 
 # llvmpipe loads one lane at a time, which is nearly all of its running time and of its compiling time.

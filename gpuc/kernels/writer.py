@@ -62,6 +62,7 @@ class Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.functions: dict[str, None] = {}
+        self.extensions: set[str] = set()
         self.known: ChainMap[Hashable, Any] = ChainMap()
         """What has been computed in the open scopes."""
         self._counts: Counter[str] = Counter()
@@ -93,6 +94,10 @@ class Writer:
             name = self.name(prefix)
             with self.block(f"for (int {name} = 0; {name} < {count}; {name}++)"):
                 yield variable(name, count)
+
+    def barrier(self) -> None:
+        self.line("memoryBarrierShared();")
+        self.line("barrier();")
 
     def name(self, prefix: str) -> str:
         self._counts[prefix] += 1

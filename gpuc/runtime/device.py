@@ -56,12 +56,13 @@ def query_device(context: Context) -> Device:
         extensions=tuple(sorted(extensions)),
     )
     gl.check("reading the device's limits")
-    renderer = gl.string(GL_RENDERER)
+    renderer, vendor = gl.string(GL_RENDERER), gl.string(GL_VENDOR)
     software = bool(_SOFTWARE_RENDERERS.search(renderer))
     cores = os.cpu_count() if software else None
-    if "GL_NV_shader_thread_group" in extensions:
+    if "NVIDIA" in vendor:
         cores = gl.integer(GL_SM_COUNT_NV) or None
-    return Device(renderer, gl.string(GL_VENDOR), gl.string(GL_VERSION), context.api, software, limits, cores)
+        gl.GetError()
+    return Device(renderer, vendor, gl.string(GL_VERSION), context.api, software, limits, cores)
 
 
 def check_requirements(requires: Limits, device: Device) -> None:

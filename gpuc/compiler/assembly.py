@@ -1,0 +1,173 @@
+"""From a plan to an artifact's bytes: placement, shaders, and the records that describe them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from gpuc import artifact
+from gpuc.artifact import CompiledModelOptions, Limits, Origin, Range, SerializedCompiledModelBuilder, Space
+from gpuc.compiler.counters import STALLED, add_counters
+from gpuc.compiler.memory import aligned, lay_out, lifetimes_in, plan_arena
+from gpuc.errors import UnsupportedError
+from gpuc.ir import Graph, Tensor
+from gpuc.kernels.allocation import Hazards, Lifetime
+from gpuc.kernels.bindings import Dispatch, Placement, bind
+from gpuc.kernels.generator import Body
+from gpuc.kernels.kernel import Launch
+from gpuc.kernels.merging import Counters, merge
+from gpuc.kernels.storage import Formats, input_type, pack_constant, word_type
+from gpuc.kernels.target import Target
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    launches: Sequence[Launch]
+    formats: Formats
+    target: Target
+
+
+class TooManyBlocks(UnsupportedError):
+    """Only placement shows this, and less fusion is usually the cure."""
+
+    def __init__(self, launches: Sequence[Launch], limits: Limits) -> None:
+        super().__init__(
+            f"{', '.join(map(repr, launches[0].origin)) or 'The model'} needs more at once than "
+            f"{limits.storage_blocks} storage blocks of {limits.storage_block_bytes:,} bytes hold. "
+            "Use smaller inputs, or a --target with larger limits."
+        )
+        self.launches = launches
+
+
+def assemble(plan: Plan, options: CompiledModelOptions, origin: Origin) -> bytes:
+    graph = plan.graph
+    launches, counters = add_counters(plan.launches, guard=len(graph.results))
+    limits, formats, builder = plan.target.limits, plan.formats, SerializedCompiledModelBuilder()
+    fed = [port.tensor for port in graph.inputs] + [state.placeholder for state in graph.states]
+    inputs, inputs_size = lay_out(Space.INPUTS, (x.size * input_type(x.dtype).itemsize for x in fed))
+    outputs, outputs_size = lay_out(Space.OUTPUTS, [x.size * 4 for x in graph.results] + [16] * bool(counters))
+    lifetimes = lifetimes_in([[kernel.chain for kernel in launch.kernels] for launch in launches], formats)
+    for tensor in {each.tensor for each in counters.values()}:
+        lifetimes[tensor] = Lifetime(aligned(formats.bytes_of(tensor)), 0, len(launches) - 1)
+    arena, arena_size = plan_arena(lifetimes)
+    bodies = {launch: merge(launch, arena, formats, counters.get(launch)) for launch in launches}
+
+    ranges: dict[Tensor | int, Range] = {}
+    ranges.update([*zip(fed, inputs, strict=True), *enumerate(outputs), *arena.items()])
+    for key in (key for body in bodies.values() for accessor in body.accessors for key in accessor.keys):
+        if isinstance(key, Tensor) and key not in ranges:
+            ranges[key] = builder.add_constant(pack_constant(key, formats[key]))
+    sizes = {Space.ARENA: arena_size, Space.INPUTS: inputs_size, Space.OUTPUTS: outputs_size}
+    if options.dynamic_batch and max(sizes.values()) > limits.storage_block_bytes:
+        raise UnsupportedError("One sample's tensors exceed a storage block. Compile without --dynamic-batch.")
+    placement = Placement(ranges, sizes | {Space.CONSTANTS: builder.constants_size}, options.dynamic_batch)
+
+    dispatches = _bind_all(bodies, placement, plan.target)
+    _add_programs(builder, dispatches)
+    manifest = _describe_ports(graph, inputs, outputs)
+    manifest = replace(
+        manifest,
+        guards=manifest.guards + tuple(artifact.Guard(at.offset, STALLED) for at in outputs[len(graph.results) :]),
+        arena_size=arena_size,
+        inputs_size=inputs_size,
+        outputs_size=outputs_size,
+        allocations=_allocations(dispatches, arena, counters),
+        requires=_requirements(dispatches, max((body.shared_quads for body in bodies.values()), default=0) * 16),
+        origin=origin,
+    )
+    return builder.finalize(options, manifest)
+
+
+_Dispatches = Sequence[tuple[Launch, Dispatch]]
+
+
+def _bind_all(bodies: Mapping[Launch, Body], placement: Placement, target: Target) -> _Dispatches:
+    def bound(launch: Launch, uniforms: bool) -> list[Dispatch]:
+        groups = sum(kernel.groups for kernel in launch.kernels)
+        groups = min(groups, target.cores) if launch.is_relay else groups
+        return bind(bodies[launch], range(groups), placement, target.limits, uniforms) or []
+
+    general = {launch: bound(launch, uniforms=True) for launch in bodies}
+    if unbound := [launch for launch in bodies if not general[launch]]:
+        raise TooManyBlocks(unbound, target.limits)
+    users = Counter((dispatch.source, launch.threads) for launch in bodies for dispatch in general[launch])
+    shares = {launch: any(users[each.source, launch.threads] > 1 for each in general[launch]) for launch in bodies}
+    return [
+        (launch, each) for launch in bodies for each in (general[launch] if shares[launch] else bound(launch, False))
+    ]
+
+
+def _add_programs(builder: SerializedCompiledModelBuilder, dispatches: _Dispatches) -> None:
+    hazards = Hazards()
+    groups: Counter[Launch] = Counter()
+    for launch, dispatch in dispatches:
+        groups[launch] += dispatch.groups
+    for n, (launch, dispatch) in enumerate(dispatches):
+        barrier = hazards.need_barrier(dispatch.reads, dispatch.writes) or n == 0
+        flops = sum(stage.flops for stage in launch.stages) * dispatch.groups // groups[launch]
+        builder.add_program(
+            dispatch.parameters,
+            dispatch.objects,
+            (launch.threads, 1, 1),
+            (dispatch.groups, 1, 1),
+            builder.add_shader(dispatch.source),
+            artifact.ProgramInfo(dispatch.reads, dispatch.writes, barrier, launch.origin, flops),
+        )
+
+
+def _allocations(
+    dispatches: _Dispatches, arena: Mapping[Tensor, Range], counters: Mapping[Launch, Counters]
+) -> tuple[artifact.Allocation, ...]:
+    programs = defaultdict(list)
+    for n, (launch, _) in enumerate(dispatches):
+        used = [x for stage in launch.stages for x in (*stage.members, *stage.reads)]
+        for x in [*used, counters[launch].tensor] if launch in counters else used:
+            programs[x].append(n)
+    return tuple(artifact.Allocation(at.offset, at.size, programs[x][0], programs[x][-1]) for x, at in arena.items())
+
+
+def _describe_ports(graph: Graph, inputs: Sequence[Range], outputs: Sequence[Range]) -> artifact.Manifest:
+    """The ranges are in the order of the graph's inputs and then its states, and in the order of its results."""
+    ins, outs = iter(inputs), iter(outputs)
+    return artifact.Manifest(
+        inputs=tuple(
+            artifact.Tensor(
+                p.name,
+                p.tensor.shape,
+                p.tensor.dtype.name,
+                input_type(p.tensor.dtype).name,
+                next(ins).offset,
+                p.quantization,
+            )
+            for p in graph.inputs
+        ),
+        outputs=tuple(
+            artifact.Tensor(
+                p.name,
+                p.tensor.shape,
+                p.tensor.dtype.name,
+                word_type(p.tensor.dtype).name,
+                next(outs).offset,
+                p.quantization,
+            )
+            for p in graph.outputs
+        ),
+        guards=tuple(artifact.Guard(next(outs).offset, guard.name) for guard in graph.guards),
+        states=tuple(
+            artifact.State(next(ins).offset, next(outs).offset, state.update.size * 4) for state in graph.states
+        ),
+    )
+
+
+def _requirements(dispatches: _Dispatches, shared_bytes: int) -> Limits:
+    threads = max((launch.threads for launch, _ in dispatches), default=1)
+    blocks = [block for _, dispatch in dispatches for block in dispatch.objects]
+    return Limits(
+        workgroup_invocations=threads,
+        workgroup_size=(threads, 1, 1),
+        workgroup_count=(max((dispatch.groups for _, dispatch in dispatches), default=1), 1, 1),
+        shared_bytes=shared_bytes,
+        storage_blocks=max((block.binding + 1 for block in blocks), default=0),
+        storage_block_bytes=max((block.range.size for block in blocks), default=0),
+        extensions=tuple(sorted({name for _, dispatch in dispatches for name in dispatch.extensions})),
+    )

@@ -1,0 +1,79 @@
+"""The GLSL of storage blocks, and of the functions through which kernels load from them and store to them."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from gpuc.artifact.records import Access, Object, Range
+from gpuc.kernels.storage import HALF, Accessor, from_bits, to_bits
+from gpuc.kernels.target import HALVES
+
+_WORDS = {4: "uint", 8: "uvec2", 16: "uvec4"}
+"""The type that holds so many bytes."""
+
+_PACK_NATIVELY = """uvec2 pack_halves(vec4 v) {
+    return uvec2(packFloat2x16(f16vec2(v.xy)), packFloat2x16(f16vec2(v.zw)));
+}"""
+# packHalf2x16 may truncate, which would shrink every layer's results a little. So round to a half first.
+_PACK_PORTABLY = """uvec2 pack_halves(vec4 v) {
+    v += uintBitsToFloat(floatBitsToUint(v) & 0xFF800000u) * 0.00048828125;
+    v = uintBitsToFloat(floatBitsToUint(v) & 0xFFFFE000u);
+    return uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw));
+}"""
+
+
+@dataclass(frozen=True)
+class Block:
+    binding: int
+    window: Range
+    access: Access
+    qualifier: str
+    stride: int
+
+    @property
+    def array(self) -> str:
+        return f"{self.window.space.name.lower()}{self.binding}"
+
+    @property
+    def record(self) -> Object:
+        return Object(self.access, self.binding, _WORDS[self.stride], self.window)
+
+    @property
+    def declaration(self) -> str:
+        access = {Access.READ: "readonly", Access.WRITE: "writeonly", Access.READ_WRITE: ""}[self.access]
+        qualifiers = " ".join(filter(None, ["restrict", self.qualifier, access]))
+        members = f"{{ {_WORDS[self.stride]} {self.array}[]; }}"
+        return f"layout(std430, binding = {self.binding}) {qualifiers} buffer Block{self.binding} {members};"
+
+
+def packing_of_halves(offered: Container[str]) -> tuple[str, set[str]]:
+    """The function `pack_halves`, and the extensions that it needs."""
+    return (_PACK_NATIVELY, {HALVES}) if HALVES in offered else (_PACK_PORTABLY, set())
+
+
+def define_accessor(accessor: Accessor, choices: Sequence[tuple[int, Block, str]]) -> str:
+    """Each choice is a block that holds a part of the tensor, after the index at which it ends, with the address."""
+    statements = [_access(accessor, block, address) for _, block, address in choices]
+    earlier = [
+        f"if (i < {end}) {{ {code} }} else " for (end, _, _), code in zip(choices[:-1], statements, strict=False)
+    ]
+    result = "void" if accessor.writes and accessor.qualifier != "volatile" else accessor.type
+    parameters = f"int i, {accessor.type} value" if accessor.writes else "int i"
+    return f"{result} {accessor.name}({parameters}) {{ {''.join(earlier)}{statements[-1]} }}"
+
+
+def _access(accessor: Accessor, block: Block, address: str) -> str:
+    count, words = accessor.stride // block.stride, _WORDS[accessor.stride]
+    places = [f"{block.array}[{f'({address}) * {count} + {n}' if count > 1 else address}]" for n in range(count)]
+    if not accessor.writes:
+        bits = f"{words}({', '.join(places)})" if count > 1 else places[0]
+        if accessor.dtype == HALF:
+            return f"uvec2 bits = {bits}; return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y));"
+        return f"return {from_bits(bits, accessor.type)};"
+    bits = "pack_halves(value)" if accessor.dtype == HALF else to_bits("value", accessor.type)
+    if accessor.qualifier == "volatile":
+        return f"return int(atomicAdd({places[0]}, {bits}));"
+    if count == 1:
+        return f"{places[0]} = {bits};"
+    each = block.stride // 4
+    stores = [f"{place} = bits.{'xyzw'[n * each : (n + 1) * each]};" for n, place in enumerate(places)]
+    return " ".join([f"{words} bits = {bits};", *stores])

@@ -1,0 +1,80 @@
+"""The loop of a reduction or a contraction, in which each thread loads its own operands."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from math import prod
+
+from gpuc import ir
+from gpuc.ir import Expr, Index
+from gpuc.kernels.expression import broadcast_index
+from gpuc.kernels.frame import Frame, Place, Sums
+from gpuc.kernels.kernel import columns_of
+from gpuc.kernels.writer import LANE
+
+
+def accumulate(frame: Frame, rows: Sequence[Place], quads: Sequence[Place], part: Expr) -> Sums:
+    """A thread's sums, over its part of the loop."""
+    op, loop, writer, split = frame.root.op, frame.stage.loop, frame.writer, frame.tile.split
+    if not isinstance(op, ir.Contract | ir.Reduce):
+        return {}
+    across = isinstance(op, ir.Reduce) and loop.columns > 0
+    wide = loop.columns >= 4 if across else columns_of(frame.root) > 1
+    sums = {(row, quad): frame.accumulator(wide) for row in rows for quad in quads}
+    step = _multiply if isinstance(op, ir.Contract) else _reduce
+    whole, tail = divmod(loop.columns, 4)
+    shares_columns = split > 1 and loop.splits_columns
+    slides = loop.slides(len(rows))
+    lengths = loop.outer[:-1] if slides else loop.outer
+    with ExitStack() as loops:
+        if split > 1 and not shares_columns:
+            outer = ir.unflatten(loops.enter_context(_split_loop(frame, prod(lengths), part)), lengths)
+        else:
+            outer = tuple(loops.enter_context(writer.loop("tap", n)) for n in lengths)
+        if whole:
+            with _split_loop(frame, whole, part) if shares_columns else writer.loop("k", whole) as k:
+                step(frame, sums, outer, k * 4 + LANE)
+        # The last, partial quad goes element by element, since its padding may hold anything.
+        with writer.when(*(writer.below(part, 1) if tail and shares_columns else ())):
+            for column in range(whole * 4, loop.columns):
+                step(frame, sums, outer, Expr(constant=column))
+        if slides:  # Within one scope, the writer loads only once what the rows' windows have in common.
+            for tap in range(loop.outer[-1]):
+                step(frame, sums, (*outer, Expr(constant=tap)), None)
+        elif not loop.columns:
+            step(frame, sums, outer, None)
+    if across and wide:
+        for element, lanes in sums.items():
+            sums[element] = writer.variable("sum", lanes.lane(0))
+            for lane in range(1, 4):
+                frame.combine(sums[element], lanes.lane(lane))
+    return sums
+
+
+@contextmanager
+def _split_loop(frame: Frame, count: int, part: Expr) -> Iterator[Expr]:
+    with frame.writer.loop("k", -(-count // frame.tile.split)) as step:
+        k = step * frame.tile.split + part
+        with frame.writer.when(*frame.writer.below(k, count)):
+            yield k.clamp(0, count - 1)
+
+
+def _reduce(frame: Frame, sums: Sums, outer: Index, column: Expr | None) -> None:
+    root = frame.root
+    along = dict(zip(frame.reduction.axes, outer if column is None else (*outer, column), strict=True))
+    for (row, quad), total in sums.items():
+        index = tuple(along.get(axis, i) for axis, i in enumerate(frame.index(root, row, quad)))
+        in_tail = column is not None and not column.terms
+        frame.combine(total.lane(0) if in_tail else total, frame.evaluator(row).value(root.inputs[0], index))
+
+
+def _multiply(frame: Frame, sums: Sums, outer: Index, column: Expr | None) -> None:
+    assert column is not None
+    a, b = frame.root.inputs
+    ks = [column - LANE + lane for lane in range(4)] if column.terms else [column]
+    terms = []
+    for (row, quad), total in sums.items():
+        *at, n = frame.index(frame.root, row, quad)
+        evaluator = frame.evaluator(row)
+        left = evaluator.value(a, (*at, *outer, column))
+        terms.append((total, left, [evaluator.value(b, broadcast_index((*at, *outer, k, n), b.shape)) for k in ks]))
+    frame.add_products(terms)
