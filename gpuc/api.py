@@ -31,12 +31,11 @@ def compile(
     """Compile a .tflite or .onnx model, given as a path or as the file's bytes.
 
     `shapes` fixes open dimensions by input, and `dims` by the dimension's name. `target` is `portable`, which needs no
-    GPU, or `host`, which compiles for `device`. `signature` picks one of a .tflite model's signatures.
+    GPU, or `host`, which compiles for `device`. `signature` picks one of a .tflite model's signatures. `tune` times
+    schedules on `device`, and calls `progress(done, total)` as it goes.
     """
     if precision not in ("fp32", "fp16"):
         raise GpucError(f"There is no precision {precision!r}. Use fp32 or fp16.")
-    if tune:
-        raise GpucError("Tuning is not available. Compile for the target 'host' to fit this machine's device.")
     chosen = _find_target(target, device)
     data, path = _read(source)
     request = Request(shapes or {}, dims or {}, signature)
@@ -52,7 +51,12 @@ def compile(
         tuple(sorted(request.dims.items())),
         signature or "",
     )
-    return CompiledModel(compile_graph(graph, chosen, options, replace(origin, compiler=__version__)))
+    origin = replace(origin, compiler=__version__)
+    if not tune:
+        return CompiledModel(compile_graph(graph, chosen, options, origin))
+    from gpuc.tuning import compile_tuned  # It needs a GL library.
+
+    return CompiledModel(compile_tuned(graph, chosen, options, origin, device, progress or (lambda done, total: None)))
 
 
 def _load_pair(data: bytes, request: Request, path: Path | None, single: Graph) -> Graph | None:

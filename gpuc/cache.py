@@ -10,7 +10,7 @@ import gpuc
 from gpuc.artifact import CompiledModel, map_file
 from gpuc.errors import GpucError
 from gpuc.runtime import describe_device
-from gpuc.store import Store
+from gpuc.store import Store, own_code
 
 _MAX_BYTES = 2 << 30
 
@@ -23,7 +23,7 @@ def compile_for_host(
     """The model compiled for the device, from the cache if nothing that went into it has changed."""
     store = Store("models", _MAX_BYTES, checksum=False)  # An artifact has its own.
     options = sorted(shapes.items()), sorted(dims.items()), precision
-    key = repr((file_sha256(source), options, describe_device(device), _own_code()))
+    key = repr((file_sha256(source), options, describe_device(device), own_code()))
     if entry := store.get(key):
         with suppress(GpucError):  # A damaged entry is simply made again.
             model = CompiledModel(entry)
@@ -38,8 +38,3 @@ def compile_for_host(
 
 def file_sha256(path: Path) -> str:
     return hashlib.sha256(map_file(path)).hexdigest()
-
-
-def _own_code() -> list[str]:
-    """Not the version, which stays the same while somebody works on a checkout."""
-    return [file_sha256(file) for file in sorted(Path(__file__).parent.rglob("*.py"))]

@@ -99,6 +99,11 @@ class Store:
             Path(partial).unlink(missing_ok=True)
 
 
+def own_code() -> str:
+    """For keys. Not gpuc's version, which stays the same while somebody works on a checkout."""
+    return _digest(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))).hex()
+
+
 def _digest(key: str | bytes) -> bytes:
     return hashlib.sha256(key.encode(errors="surrogatepass") if isinstance(key, str) else key).digest()
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 from gpuc import artifact
 from gpuc.artifact import CompiledModelOptions, Limits, Origin, Range, SerializedCompiledModelBuilder, Space
@@ -27,6 +28,15 @@ class Plan:
     target: Target
 
 
+@dataclass(frozen=True)
+class Assembly:
+    data: bytes
+    programs: Sequence[range]
+    """The numbers of each launch's programs."""
+    ranges: Mapping[Tensor | int, Range]
+    """Where each tensor lies, and each of the graph's results by its number."""
+
+
 class TooManyBlocks(UnsupportedError):
     """Only placement shows this, and less fusion is usually the cure."""
 
@@ -39,7 +49,7 @@ class TooManyBlocks(UnsupportedError):
         self.launches = launches
 
 
-def assemble(plan: Plan, options: CompiledModelOptions, origin: Origin) -> bytes:
+def assemble(plan: Plan, options: CompiledModelOptions, origin: Origin) -> Assembly:
     graph = plan.graph
     launches, counters = add_counters(plan.launches, guard=len(graph.results))
     limits, formats, builder = plan.target.limits, plan.formats, SerializedCompiledModelBuilder()
@@ -75,7 +85,9 @@ def assemble(plan: Plan, options: CompiledModelOptions, origin: Origin) -> bytes
         requires=_requirements(dispatches, max((body.shared_quads for body in bodies.values()), default=0) * 16),
         origin=origin,
     )
-    return builder.finalize(options, manifest)
+    counts = Counter(launch for launch, _ in dispatches).values()
+    programs = [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
+    return Assembly(builder.finalize(options, manifest), programs, ranges)
 
 
 _Dispatches = Sequence[tuple[Launch, Dispatch]]

@@ -33,7 +33,7 @@ def compile_prepared(graph: Graph, target: Target, options: CompiledModelOptions
     while True:
         plan = make_plan(graph, target, formats, apart)
         try:
-            return plan, assemble(plan, options, origin)
+            return plan, assemble(plan, options, origin).data
         except TooManyBlocks as error:
             fused = {x for launch in error.launches for stage in launch.stages for x in stage.fused}
             # A result's copy is made anew each time, and is no sign of progress.

@@ -27,6 +27,10 @@ def F(name, value):
     return FIT.setdefault(name, value)
 
 
+def _unfit(fits, cycles):
+    return np.where(fits, cycles, np.inf)
+
+
 def choose_schedule(chain: Chain, target: Target) -> tuple[Schedule, float]:
     """The best schedule, and its cycles with the dispatch. They are infinite if the chain does not fit the target."""
     return _choose(job_of(chain), target)
@@ -35,7 +39,10 @@ def choose_schedule(chain: Chain, target: Target) -> tuple[Schedule, float]:
 def rank_schedules(chain: Chain, target: Target, rng: np.random.Generator) -> Iterator[Schedule]:
     """Without end, the schedules that would be best if each estimate were somewhat off."""
     while True:
-        yield _search(job_of(chain), target, rng)[0]
+        schedule, cycles = _search(job_of(chain), target, rng)
+        if cycles == np.inf:
+            return
+        yield schedule
 
 
 @lru_cache(maxsize=4096)
@@ -45,7 +52,7 @@ def _choose(job: Job, target: Target) -> tuple[Schedule, float]:
 
 def _search(job: Job, target: Target, rng: np.random.Generator | None = None) -> tuple[Schedule, float]:
     def doubted(cycles: np.ndarray) -> np.ndarray:
-        return cycles * rng.lognormal(0, 0.2, cycles.shape[-1:]) if rng else cycles
+        return cycles * rng.lognormal(0, 0.25, cycles.shape[-1:]) if rng else cycles
 
     grid = grid_for(job, target)
     room = target.limits.shared_bytes // 16 - job.shared_quads * np.reshape(grid.rows, (-1, 1, 1))
@@ -123,16 +130,18 @@ def _with_epilogue(work: Work, grid: Grid, t: _Tiling, estimate_loop, target: Ta
     parted = (t.split > 1) & (t.subgroup == 0)
     finishers, each = np.where(parted, t.results, t.items), np.where(parted, 1, t.m * t.n)
     finish = (
-        each * (F("ep_op", 4) * work.epilogue.operations + F("ep_load", 6) * work.epilogue.loads + F("ep", 8))
-        + F("ep_row", 20) * t.m
+        each * (F("ep_op", 3.7) * work.epilogue.operations + F("ep_load", 5.8) * work.epilogue.loads + F("ep", 7.7))
+        + F("ep_row", 18) * t.m
     )
     finish = (
-        finish + parted * (F("part", 10) * t.split + F("parted", 20)) + t.subgroup * F("shuffle", 20) * np.log2(t.split)
+        finish
+        + parted * (F("part", 7.3) * t.split + F("parted", 19))
+        + t.subgroup * F("shuffle", 22) * np.log2(t.split)
     )
-    finish_loads = (each * (work.epilogue.loads + 1) + parted * F("part_load", 2) * t.split) * target.least_load
+    finish_loads = (each * (work.epilogue.loads + 1) + parted * F("part_load", 1.8) * t.split) * target.least_load
     passes = np.ceil(finishers / t.threads)
     latency = loop.latency + passes * (
-        finish * target.stall + (work.epilogue.loads > 0) * F("ep_wait", 0.3) * target.latency
+        finish * target.stall + (work.epilogue.loads > 0) * F("ep_wait", 0.28) * target.latency
     )
     latency = latency + target.barrier * (parted + np.float32(not work.leaf))
     quads_moved = loop.quads_moved + t.results * (F("stored", 1) * work.leaf + (work.epilogue.loads > 1))
@@ -140,15 +149,15 @@ def _with_epilogue(work: Work, grid: Grid, t: _Tiling, estimate_loop, target: Ta
     busy = busy + 16 * quads_moved / target.bandwidth
 
     share = _groups(grid) / target.cores
-    resident = np.minimum(target.registers / (F("regs", 1.2) * loop.registers), target.resident_threads)
+    resident = np.minimum(target.registers / (F("regs", 1.4) * loop.registers), target.resident_threads)
     waves = np.maximum(np.ceil(share) / np.maximum(np.floor(resident / t.threads), 1), 1)
     waiting, working = waves * latency, (np.ceil(share) + share * target.thrift) * busy
-    cycles = np.maximum(waiting, working) + F("overlap", 0.8) * np.minimum(waiting, working)
+    cycles = np.maximum(waiting, working) + F("overlap", 0.73) * np.minimum(waiting, working)
     text = loop.loads_in_text + t.m * t.n + each * work.epilogue.loads + parted * t.split
-    cycles = cycles + (target.code + F("fetch", 2) / np.float32(1)) * text
+    cycles = cycles + (target.code + F("fetch", 1.9) / np.float32(1)) * text
     fits = loop.fits & (t.owned % t.m == 0) & (t.threads * loop.registers <= target.registers)
     return np.broadcast_arrays(
-        np.where(fits, cycles, np.inf),
+        _unfit(fits, cycles),
         loop.steps + passes * t.split,
         np.where(t.depth, t.threads, np.maximum(t.items, finishers)),
         np.maximum(t.results * t.split * parted, loop.scratch_quads),
@@ -175,9 +184,9 @@ def _direct_loop(work: Work, t: _Tiling, target: Target) -> _Loop:
     line = np.where(t.slides, loop.outer[-1] if loop.outer else 1, 1)
     taps = outer if loop.splits_columns else np.ceil(outer / line / t.split)
     if loop.splits_columns:  # The elements of a last, partial quad take a step each.
-        steps = taps * (np.ceil(loop.columns // 4 / t.split) + loop.columns % 4 * F("tail", 0.3))
+        steps = taps * (np.ceil(loop.columns // 4 / t.split) + loop.columns % 4 * F("tail", 0.32))
     else:
-        steps = taps * max(loop.columns // 4 + loop.columns % 4 * F("tail", 0.3), not loop.columns)
+        steps = taps * max(loop.columns // 4 + loop.columns % 4 * F("tail", 0.32), not loop.columns)
     # The windows of neighbouring rows overlap, and the cache serves what they share.
     fetched = (outer if outer > 49 else outer**0.5) * inner * (not work.from_shared)
     if work.contracts:
@@ -191,13 +200,13 @@ def _direct_loop(work: Work, t: _Tiling, target: Target) -> _Loop:
     if target.relayed:
         activations = activations + F("uncached", 0.7) * subgroups * steps * step.uncached_quads
     instructions = (
-        step.arithmetic + F("load", 10) * step.loads + F("step", 32) + F("tap", 8) * t.m * taps / steps * (outer > 1)
+        step.arithmetic + F("load", 9.3) * step.loads + F("step", 20) + F("tap", 7.7) * t.m * taps / steps * (outer > 1)
     )
     waits = np.maximum(steps * step.far_loads / np.maximum(step.far_loads, target.loads_in_flight), step.far_loads > 0)
     return _Loop(
-        latency=passes * (waits * target.latency + (steps * instructions + F("start", 20)) * target.stall),
+        latency=passes * (waits * target.latency + (steps * instructions + F("start", 17)) * target.stall),
         busy=subgroups
-        * (steps * np.maximum(instructions / target.issue, step.load_cycles) + F("start", 20) / target.issue),
+        * (steps * np.maximum(instructions / target.issue, step.load_cycles) + F("start", 17) / target.issue),
         quads_moved=weights + activations,
         registers=24 + 4 * t.m * t.n + np.minimum(2 * step.loads, 128),
         steps=passes * steps,
@@ -214,7 +223,7 @@ def _contraction_step(work: Work, t: _Tiling, target: Target) -> _Step:
     rows = np.minimum(np.ceil(target.subgroup / t.across), t.down) * (not work.from_shared)
     right_lines = np.ceil(np.minimum(t.across, target.subgroup) / 8) * parts
     return _Step(
-        16 * t.m * t.n + F("op", 4) * (t.m * left.operations + 4 * t.n * copies * right.operations),
+        16 * t.m * t.n + F("op", 3.8) * (t.m * left.operations + 4 * t.n * copies * right.operations),
         left_loads + right_loads,
         left_loads * (not work.from_shared) + right_loads,
         left_loads * _load_cycles(rows * np.ceil(parts / 8), target) + right_loads * _load_cycles(right_lines, target),
@@ -229,7 +238,7 @@ def _reduction_step(work: Work, t: _Tiling, line: np.ndarray, target: Target) ->
     loads = own * max(effort.loads - 1, 1) + line * (effort.loads > 1)  # A tile's rows share their weights.
     adjacent = t.across * (t.split if work.loop.columns else 1)
     lines = target.subgroup / np.clip(adjacent, 2, 8) * far
-    arithmetic = F("red_op", 4) * (t.m * line + own * effort.operations)
+    arithmetic = F("red_op", 4.3) * (t.m * line + own * effort.operations)
     return _Step(arithmetic, loads, loads * far, loads * _load_cycles(lines, target), own * target.subgroup * far)
 
 
@@ -242,28 +251,28 @@ def _staged_loop(work: Work, t: _Tiling, target: Target) -> _Loop:
     pieces, steps = np.ceil(prod(loop.outer) * loop.columns / (4 * t.depth)), t.depth / t.split
     lefts, rights = t.owned * t.depth, 4 * t.depth * t.across * t.n
     # Quads that straddle two taps of a window are gathered element by element.
-    gathers = F("gather", 3) if loop.outer and loop.columns % 4 else 1
-    left_work = gathers * (F("s_left", 15) * left.loads + 4 * left.operations + F("s_tap", 20) * bool(loop.outer))
-    right_work = F("s_right", 12) * right.loads + 4 * right.operations
+    gathers = F("gather", 4) if loop.outer and loop.columns % 4 else 1
+    left_work = gathers * (F("s_left", 26) * left.loads + 4 * left.operations + F("s_tap", 39) * bool(loop.outer))
+    right_work = F("s_right", 13) * right.loads + 4 * right.operations
     own_lefts, own_rights = np.ceil(lefts / t.threads), np.ceil(rights / t.threads)
     loads = t.m + 4 * t.n
-    multiplying = steps * (16 * t.m * t.n + F("s_load", 2) * loads) + F("s_piece", 20)
+    multiplying = steps * (16 * t.m * t.n + F("s_load", 1.9) * loads) + F("s_piece", 21)
     instructions = own_lefts * left_work + own_rights * right_work + multiplying
     piece = np.maximum(
-        instructions * target.stall * F("s_stall", 1), target.latency * F("s_wait", 1.5)
-    ) + 2 * target.barrier * F("s_barrier", 1)
+        instructions * target.stall * F("s_stall", 1.5), target.latency * F("s_wait", 2.3)
+    ) + 2 * target.barrier * F("s_barrier", 1.3)
     subgroups, fetches = np.ceil(t.items / target.subgroup), own_lefts + own_rights
     issuing = (
         (subgroups * multiplying + (lefts * left_work + rights * right_work) / target.subgroup)
         / target.issue
-        * F("s_issue", 1.4)
+        * F("s_issue", 1.1)
     )
-    loading = subgroups * steps * loads * target.least_load * F("s_lds", 0.8)
-    copying = (lefts * gathers + rights) / target.subgroup * target.least_load * F("s_copy", 2)
+    loading = subgroups * steps * loads * target.least_load * F("s_lds", 0.57)
+    copying = (lefts * gathers + rights) / target.subgroup * target.least_load * F("s_copy", 3.1)
     return _Loop(
-        latency=pieces * piece + target.latency * F("s_first", 1.5),
+        latency=pieces * piece + target.latency * F("s_first", 3),
         busy=pieces * np.maximum(issuing, loading + copying),
-        quads_moved=pieces * (lefts + rights) * F("s_moved", 0.7),
+        quads_moved=pieces * (lefts + rights) * F("s_moved", 0.85),
         registers=24 + 4 * t.m * t.n + 2 * loads + 5 * fetches,
         steps=pieces * (steps + 1),
         loads_in_text=2 * fetches + steps * loads,

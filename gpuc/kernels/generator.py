@@ -2,12 +2,15 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 
 from gpuc import ir
 from gpuc.artifact.records import Range, Space
 from gpuc.ir import Expr, Tensor
+from gpuc.ir.index import variable
 from gpuc.kernels.allocation import Hazards
+from gpuc.kernels.expression import broadcast_index
 from gpuc.kernels.frame import Frame, Place, Sums
 from gpuc.kernels.kernel import Kernel, columns_of, quads_of
 from gpuc.kernels.loops import accumulate
@@ -15,6 +18,8 @@ from gpuc.kernels.staging import StagedLoop
 from gpuc.kernels.storage import Accessor, Formats, Storage
 from gpuc.kernels.target import SUBGROUPS
 from gpuc.kernels.writer import Value, Writer
+
+HOIST = [1]
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,10 @@ class _StageWriter:
             f"// {type(frame.root.op).__name__} {list(frame.root.shape)}: "
             f"{tile.rows} x {tile.quads} quads a thread, split {tile.split}"
         )
+        results, own = rows * frame.width, None
+        if self.parted and results <= frame.schedule.threads:
+            own = variable("thread", frame.schedule.threads).clamp(0, results - 1)
+            self._load_ahead([self._element(own)])
         self._synchronise(reads, [self.scratch] * (self.scratch.size > 0) + writes * (not self.parted))
         if self.staged:
             sums = self.staged.accumulate()
@@ -78,11 +87,14 @@ class _StageWriter:
                 at = dict(zip(counts, ir.unflatten(item, list(counts.values())), strict=True))
                 tile_rows = [frame.row(at["row"], tile.rows, n) for n in range(tile.rows)]
                 quads = frame.tile_quads(at["quad"])
-                sums = accumulate(frame, tile_rows, quads, at["part"])
-                self._hand_on([(row, quad) for row in tile_rows for quad in quads], sums, at["part"])
+                elements = [(row, quad) for row in tile_rows for quad in quads]
+                if not self.parted and len(elements) <= 2:
+                    self._load_ahead(elements)
+                self._hand_on(elements, accumulate(frame, tile_rows, quads, at["part"]), at["part"])
         if self.parted:
             self._synchronise([*reads, self.scratch], writes)
-            self._add_parts()
+            with frame.items(results) as item:
+                self._add_parts(own or item)
 
     def _shared_ranges(self, tensors: Container[Tensor]) -> list[Range]:
         chain, rows = self.frame.chain, self.frame.schedule.rows
@@ -113,16 +125,25 @@ class _StageWriter:
         with self.writer.when(*self.writer.below(part, 1)):
             self._finish(elements, sums)
 
-    def _add_parts(self) -> None:
-        frame, count = self.frame, self.frame.schedule.rows * self.frame.width
-        with frame.items(count) as item:
-            element = frame.row(item // frame.width), frame.quad(item % frame.width)
-            total = frame.accumulator(wide=True)
-            with self.writer.loop("part", frame.tile.split) as part:
-                frame.combine(total, frame.storage.load_shared(part * count + item + self.scratch.offset, total.dtype))
-            self._finish([element], {element: total if columns_of(frame.root) > 1 else total.lane(0)})
+    def _element(self, item: Expr) -> tuple[Place, Place]:
+        return self.frame.row(item // self.frame.width), self.frame.quad(item % self.frame.width)
+
+    def _add_parts(self, item: Expr) -> None:
+        frame, count, element = self.frame, self.frame.schedule.rows * self.frame.width, self._element(item)
+        total = frame.accumulator(wide=True)
+        with self.writer.loop("part", frame.tile.split) as part:
+            frame.combine(total, frame.storage.load_shared(part * count + item + self.scratch.offset, total.dtype))
+        self._finish([element], {element: total if columns_of(frame.root) > 1 else total.lane(0)})
 
     # The epilogue.
+
+    def _load_ahead(self, elements: Sequence[tuple[Place, Place]]) -> None:
+        """Loads the biases and residuals before the loop, so that the waits for them overlap with its own."""
+        frame = self.frame
+        for (row, quad), x in product(elements, frame.stage.members[1:] * HOIST[0]):
+            for y in x.inputs:
+                if (y in frame.stage.reads or not y.inputs) and y not in frame.chain.shared:
+                    frame.evaluator(row).value(y, broadcast_index(frame.index(x, row, quad), y.shape))
 
     def _finish(self, elements: Sequence[tuple[Place, Place]], sums: Sums) -> None:
         # Every load comes before the first store, because a driver must assume that they could alias.

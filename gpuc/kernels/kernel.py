@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from hashlib import sha256
 from math import gcd, prod
 
 from gpuc import ir
@@ -188,7 +189,10 @@ class Chain:
 
     @cached_property
     def fingerprint(self) -> str:
-        return "".join(stage.fingerprint for stage in self.stages)
+        """Equal for chains that any schedule suits alike."""
+        links = [(lifetime.first, lifetime.last) for lifetime in self.shared.values()]
+        parts = links, [(stage.fingerprint, [x in self.shared for x in stage.reads]) for stage in self.stages]
+        return sha256(repr(parts).encode()).hexdigest()
 
     @cached_property
     def shared(self) -> dict[Tensor, Lifetime]:

@@ -1,7 +1,7 @@
 """The loop of a reduction or a contraction, in which each thread loads its own operands."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from math import prod
 
 from gpuc import ir
@@ -25,14 +25,9 @@ def accumulate(frame: Frame, rows: Sequence[Place], quads: Sequence[Place], part
     shares_columns = split > 1 and loop.splits_columns
     slides = loop.slides(len(rows))
     lengths = loop.outer[:-1] if slides else loop.outer
-    with ExitStack() as loops:
-        if split > 1 and not shares_columns:
-            outer = ir.unflatten(loops.enter_context(_split_loop(frame, prod(lengths), part)), lengths)
-        else:
-            outer = tuple(loops.enter_context(writer.loop("tap", n)) for n in lengths)
-        if whole:
-            with _split_loop(frame, whole, part) if shares_columns else writer.loop("k", whole) as k:
-                step(frame, sums, outer, k * 4 + LANE)
+    for outer in _taps(frame, lengths, 1 if shares_columns else split, part):
+        for k in _steps(frame, whole, split if shares_columns else 1, part):
+            step(frame, sums, outer, k * 4 + LANE)
         # The last, partial quad goes element by element, since its padding may hold anything.
         with writer.when(*(writer.below(part, 1) if tail and shares_columns else ())):
             for column in range(whole * 4, loop.columns):
@@ -50,12 +45,23 @@ def accumulate(frame: Frame, rows: Sequence[Place], quads: Sequence[Place], part
     return sums
 
 
-@contextmanager
-def _split_loop(frame: Frame, count: int, part: Expr) -> Iterator[Expr]:
-    with frame.writer.loop("k", -(-count // frame.tile.split)) as step:
-        k = step * frame.tile.split + part
-        with frame.writer.when(*frame.writer.below(k, count)):
-            yield k.clamp(0, count - 1)
+def _taps(frame: Frame, lengths: Sequence[int], split: int, part: Expr) -> Iterator[Index]:
+    if split > 1:
+        yield from (ir.unflatten(k, lengths) for k in _steps(frame, prod(lengths), split, part))
+        return
+    with ExitStack() as loops:
+        yield tuple(loops.enter_context(frame.writer.loop("tap", n)) for n in lengths)
+
+
+def _steps(frame: Frame, count: int, split: int, part: Expr) -> Iterator[Expr]:
+    """Opens a scope for each copy of the loop's body. A test within the loop would keep its loads from overlapping."""
+    even, rest = divmod(count, split)
+    if even:
+        with frame.writer.loop("k", even) as step:
+            yield step * split + part if split > 1 else step
+    if rest:
+        with frame.writer.when(*frame.writer.below(part, rest)):
+            yield (part + even * split).clamp(0, count - 1)
 
 
 def _reduce(frame: Frame, sums: Sums, outer: Index, column: Expr | None) -> None:

@@ -22,7 +22,7 @@ from gpuc.kernels.storage import Accessor, Formats
 
 COUNTER_WORDS = 32
 """Each counter has a cache line to itself. A relay has one for its tickets, and then one for each level."""
-_PATIENCE = 1 << 23
+_PATIENCE = 1 << 21
 """Seconds' worth of looks at a counter. A fault must end as an error, and never as a hung GPU."""
 
 
@@ -116,7 +116,8 @@ def _as_relay(body: Body, launch: Launch, counters: Counters) -> Body:
     ivec4 piece = piece_of(ticket);
     if (piece.w == open_level) return piece;
     int awaited = size_of_level_before(ticket);
-    for (int look = 0; look < {_PATIENCE}; look++) {{
+    // With a constant count, NVIDIA's compiler would try to unroll this loop.
+    for (int looks = {_PATIENCE} + ticket; looks > 0; looks--) {{
         if (load_counter({tickets} + piece.w * {COUNTER_WORDS}) >= awaited) return piece;
     }}
     store_guard(0, ivec4(1));

@@ -26,19 +26,19 @@ class Target:
     registers: int = 65536
     resident_threads: int = 1024
     """With the registers, this bounds how many workgroups a core runs at once."""
-    issue: float = 6
+    issue: float = 3.9
     """Instructions that a core starts in a cycle, each for a whole subgroup."""
-    stall: float = 1.5
+    stall: float = 1.7
     """From one instruction of a thread to its next."""
-    line: float = 1.2
+    line: float = 1
     """What a subgroup's load takes for each 128 bytes that it touches."""
-    least_load: float = 3
-    bandwidth: float = 128
+    least_load: float = 4.2
+    bandwidth: float = 150
     """Bytes that reach a core from memory in a cycle."""
-    latency: float = 330
-    loads_in_flight: float = 8
-    barrier: float = 50
-    launch: float = 56
+    latency: float = 420
+    loads_in_flight: float = 10
+    barrier: float = 53
+    launch: float = 55
     """Of one workgroup."""
     dispatch: float = 11_000
     code: float = 0
@@ -58,9 +58,14 @@ class Target:
 
     def ways(self) -> list["Target"]:
         """The device as a kernel finds it in a dispatch of its own, and then in each kind of relay."""
+        return [self, *map(self.as_relay, self.relay_threads)]
+
+    def as_relay(self, threads: int) -> "Target":
         limits = replace(self.limits, shared_bytes=self.limits.shared_bytes - 16)  # A ticket takes one quad.
-        relay = replace(self, limits=limits, relayed=True, launch=self.handover / 2, dispatch=self.handover / 2)
-        return [self, *(replace(relay, threads=n, resident_threads=n) for n in self.relay_threads)]
+        half = self.handover / 2
+        return replace(
+            self, limits=limits, relayed=True, launch=half, dispatch=half, threads=threads, resident_threads=threads
+        )
 
 
 def target_for_device(limits: Limits, cores: int | None, vendor: str, software: bool) -> Target:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from gpuc.runtime.shaders import link_programs
 from gpuc.runtime.transfer import Transfer, make_transfer
 
 _KEPT_BATCH_SIZES = 16
+_PIECE_BYTES = 128 << 10
+_MOST_PIECES = 12
 
 
 class Executor:
@@ -94,7 +98,7 @@ class _Pass:
     def __init__(self, model: CompiledModel, transfer: Transfer, replay: Replay, samples: int) -> None:
         manifest = model.manifest
         self._transfer, self._replay = transfer, replay
-        self._upload_size, self._download_size = _transfer_sizes(model, samples)
+        upload_size, self._download_size = _transfer_sizes(model, samples)
         inputs = transfer.inputs[: samples * manifest.inputs_size].reshape(samples, manifest.inputs_size)
         outputs = transfer.outputs[: samples * manifest.outputs_size].reshape(samples, manifest.outputs_size)
         self._destinations = [_view(inputs, tensor) for tensor in model.inputs]
@@ -102,6 +106,7 @@ class _Pass:
         for state in manifest.states:
             self._destinations.append(_columns(inputs, state.input_offset, state.size))
             self._sources.append((_columns(outputs, state.output_offset, state.size), outputs.dtype))
+        self._pieces = _pieces(self._destinations, upload_size)
         self._guards = [(_columns(outputs, guard.offset, 4), guard.message) for guard in manifest.guards]
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -110,9 +115,10 @@ class _Pass:
         return self.download()
 
     def upload(self, arrays: Sequence[np.ndarray]) -> None:
-        for destination, array in zip(self._destinations, arrays, strict=True):
-            destination[...] = array
-        self._transfer.upload(self._upload_size)
+        for piece, start, end in self._pieces:
+            for destination, array in zip(self._destinations, arrays, strict=True):
+                destination[piece] = array[piece]
+            self._transfer.upload(start, end)
 
     def download(self) -> list[np.ndarray]:
         self._transfer.download(self._download_size)
@@ -123,6 +129,18 @@ class _Pass:
             if np.count_nonzero(words):
                 return message
         return None
+
+
+def _pieces(destinations: Sequence[np.ndarray], size: int) -> list[tuple[Any, int, int]]:
+    """Indices that cut a large, lone input, each with its bytes. The host copies one while the bus carries the last."""
+    count = min(round((size / _PIECE_BYTES) ** 0.5), _MOST_PIECES)
+    if len(destinations) != 1 or count < 2:
+        return [(..., 0, size)]
+    (whole,) = destinations
+    axis = next(axis for axis, length in enumerate(whole.shape) if length > 1)
+    cuts = dict.fromkeys(whole.shape[axis] * n // count for n in range(count + 1))
+    stride = whole.strides[axis]
+    return [((0,) * axis + (slice(a, b),), a * stride, b * stride) for a, b in pairwise(cuts)]
 
 
 def _columns(rows: np.ndarray, offset: int, size: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from statistics import median
+from time import perf_counter
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,23 +69,30 @@ class Probe(LoadedModel):
         with self._working("timing programs"):
             return time_stages(self._gl, self.device, [self._steady_calls(indices) * repeats])[0] / repeats
 
-    def time_each(self, runs: int = 5) -> list[float]:
-        """Each program's seconds within a whole run, with the barrier before it: the median of `runs` runs."""
+    def time_each(self, runs: int = 5, indices: Sequence[int] | None = None) -> list[float]:
+        """Each program's seconds, with the barrier before it, within a pass through them: the median of `runs`."""
         with self._working("timing programs"):
             stages: list[list[Call]] = [[]]
-            for call in self._steady_calls(range(len(self._model.programs))):
+            for call in self._steady_calls(range(len(self._model.programs)) if indices is None else indices):
                 stages[-1].append(call)
                 if call[0] is self._gl.DispatchCompute:
                     stages.append([])
             return _medians([time_stages(self._gl, self.device, stages[:-1]) for _ in range(runs)])
 
+    def time_whole(self, seconds: float) -> tuple[float, list[np.ndarray]]:
+        """Runs the fed inputs from host to host for about so long. Gives the median seconds, and the outputs."""
+        with self._working("running the model") as executor:
+            arrays, run, marks = self._fed(), executor.pass_for(self._samples), [perf_counter()]
+            while len(marks) == 1 or marks[-1] - marks[0] < seconds:
+                outputs = run(arrays)
+                marks.append(perf_counter())
+            return float(np.median(np.diff(marks))), outputs[: len(self.outputs)]
+
     def time_transfers(self, runs: int = 25) -> tuple[float, float]:
         """The host's seconds to upload the fed inputs, and to download the outputs, each waited for: the medians."""
-        if self._arrays is None:
-            raise InputError("feed the probe before timing its transfers")
         with self._working("timing transfers") as executor:
             run = executor.pass_for(self._samples)
-            stages: list[list[Call]] = [[(run.upload, (self._arrays,))], [(run.download, ())]]
+            stages: list[list[Call]] = [[(run.upload, (self._fed(),))], [(run.download, ())]]
             upload, download = _medians([time_by_clock(self._gl, stages) for _ in range(runs)])
             return upload, download
 
@@ -116,6 +124,11 @@ class Probe(LoadedModel):
         self._context.last_replay = None
         yield executor
         self._gl.check(activity)
+
+    def _fed(self) -> list[np.ndarray]:
+        if self._arrays is None:
+            raise InputError("feed the probe before timing its transfers")
+        return self._arrays
 
     def _replay(self, indices: Sequence[int]) -> Replay:
         key = tuple(indices)

@@ -25,6 +25,7 @@ from gpuc.runtime.gl import (
 )
 
 _TARGET = GL_SHADER_STORAGE_BUFFER
+FLUSH = [1 << 17]
 
 
 class Transfer(Protocol):
@@ -35,8 +36,8 @@ class Transfer(Protocol):
     inputs: np.ndarray
     outputs: np.ndarray
 
-    def upload(self, size: int) -> None:
-        """Makes the first `size` bytes of `inputs` visible to the programs that follow."""
+    def upload(self, start: int, end: int) -> None:
+        """Makes those bytes of `inputs` visible to the programs that follow."""
 
     def download(self, size: int) -> None:
         """Waits for all programs, and brings the first `size` bytes of `outputs` up to date."""
@@ -74,18 +75,20 @@ class _PersistentMaps:
         self.input_buffer = gl.allocate(inputs_size, GL_DYNAMIC_COPY, cleanup)
         self.output_buffer = gl.allocate(outputs_size, GL_DYNAMIC_COPY, cleanup)
 
-    def upload(self, size: int) -> None:
-        self._copy(self._mapped_inputs, self.input_buffer, size)
+    def upload(self, start: int, end: int) -> None:
+        self._copy(self._mapped_inputs, self.input_buffer, start, end)
+        if end - start >= FLUSH[0]:
+            self._gl.Flush()
 
     def download(self, size: int) -> None:
         self._gl.MemoryBarrier(GL_BUFFER_UPDATE_BARRIER_BIT | GL_SHADER_STORAGE_BARRIER_BIT)
-        self._copy(self.output_buffer, self._mapped_outputs, size)
+        self._copy(self.output_buffer, self._mapped_outputs, 0, size)
         self._gl.Finish()
 
-    def _copy(self, source: int, destination: int, size: int) -> None:
+    def _copy(self, source: int, destination: int, start: int, end: int) -> None:
         self._gl.BindBuffer(GL_COPY_READ_BUFFER, source)
         self._gl.BindBuffer(GL_COPY_WRITE_BUFFER, destination)
-        self._gl.CopyBufferSubData(GL_COPY_READ_BUFFER, GL_COPY_WRITE_BUFFER, 0, 0, size)
+        self._gl.CopyBufferSubData(GL_COPY_READ_BUFFER, GL_COPY_WRITE_BUFFER, start, start, end - start)
 
 
 class _Copies:
@@ -97,9 +100,9 @@ class _Copies:
         self.output_buffer = gl.allocate(outputs_size, GL_STREAM_READ, cleanup)
         self.inputs, self.outputs = np.zeros(inputs_size, np.uint8), np.zeros(outputs_size, np.uint8)
 
-    def upload(self, size: int) -> None:
+    def upload(self, start: int, end: int) -> None:
         self._gl.BindBuffer(_TARGET, self.input_buffer)
-        self._gl.BufferSubData(_TARGET, 0, size, self.inputs.ctypes.data)
+        self._gl.BufferSubData(_TARGET, start, end - start, self.inputs.ctypes.data + start)
 
     def download(self, size: int) -> None:
         self._gl.MemoryBarrier(GL_BUFFER_UPDATE_BARRIER_BIT | GL_SHADER_STORAGE_BARRIER_BIT)

@@ -24,7 +24,7 @@ def run_with(graph, schedule_of):
     simple = prepare(graph, target)
     chains = form_chains(form_stages(simple.results), target)
     plan = Plan(simple, [Launch(((Kernel(chain, schedule_of(chain)),),)) for chain in chains], Formats(), target)
-    assert_runs_as_meant(graph, gpuc.load(assemble(plan, CompiledModelOptions(), Origin())))
+    assert_runs_as_meant(graph, gpuc.load(assemble(plan, CompiledModelOptions(), Origin()).data))
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -1,0 +1,117 @@
+"""What the tuner tries, in what order, and what it remembers."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import astuple, replace
+from itertools import islice
+from time import perf_counter
+
+import numpy as np
+
+from gpuc.artifact import CompiledModelOptions, Origin
+from gpuc.compiler.assembly import Plan, TooManyBlocks, assemble
+from gpuc.compiler.pipeline import compile_prepared, prepare
+from gpuc.ir import Graph
+from gpuc.kernels.cost import rank_schedules
+from gpuc.kernels.kernel import Kernel, Launch, Schedule, Tile
+from gpuc.kernels.target import Target
+from gpuc.runtime import describe_device
+from gpuc.store import Store, own_code
+from gpuc.tuning.trials import Bench, Kind, kinds_in
+
+_ROUNDS = 3
+_RIVALS = 5
+"""For each kind of kernel in a round, on average."""
+_ROUND_SECONDS = 7.0
+"""For linking a round's shaders. Where that is slow, there are fewer rivals."""
+_SECONDS = 35.0
+"""After which no round starts."""
+_MAX_BYTES = 16 << 20
+
+Progress = Callable[[int, int], None]
+Choice = tuple[int, dict[Kind, Schedule]]
+"""The number of a variant, and the schedules that replace its own."""
+
+
+def compile_tuned(
+    graph: Graph, target: Target, options: CompiledModelOptions, origin: Origin, device: str | None, progress: Progress
+) -> bytes:
+    graph, found = prepare(graph, target), describe_device(device)
+    variants = [compile_prepared(graph, variant, options, origin)[0] for variant in _variants(target)]
+    kinds = [list(kinds_in(plan).values()) for plan in variants]
+    key = repr((found.vendor, found.renderer, found.version, target, options, kinds, own_code()))
+    store = Store("tuning", _MAX_BYTES)
+    if entry := store.get(key):
+        number, schedules = _decode(bytes(entry))
+    else:
+        number, schedules = _search(variants, Bench(options, device), progress) if kinds[0] else (0, {})
+        store.put(key, json.dumps([number, [(kind, astuple(each)) for kind, each in schedules.items()]]).encode())
+    return assemble(_with_schedules(variants[number], schedules), options, origin).data
+
+
+def _decode(entry: bytes) -> Choice:
+    number, pairs = json.loads(entry)
+    return number, {
+        tuple(kind): Schedule(threads, rows, column_groups, tuple(Tile(*tile) for tile in tiles))
+        for kind, (threads, rows, column_groups, tiles) in pairs
+    }
+
+
+def _variants(target: Target) -> Iterator[Target]:
+    """Targets that lead to other dispatches: longer and shorter chains, and each kind of relay."""
+    yield target
+    yield from (replace(target, dispatch=target.dispatch * factor, relay_threads=()) for factor in (0.4, 2))
+    yield from (replace(target, relay_threads=(threads,)) for threads in target.relay_threads)
+
+
+def _search(variants: list[Plan], bench: Bench, progress: Progress) -> Choice:
+    deadline, steps = perf_counter() + _SECONDS, _ROUNDS + 2
+    progress(0, steps)
+    distinct = list({_outline(plan): n for n, plan in reversed(list(enumerate(variants)))}.values())
+    distinct.sort()
+    number = distinct[bench.fastest([variants[n] for n in distinct])]
+    plan, schedules = variants[number], {}
+    draws = {kind: _unseen(kernel, kind, plan.target) for kernel, kind in kinds_in(plan).items()}
+    shares = dict.fromkeys(draws, 1.0)
+    for done in range(1, _ROUNDS + 1):
+        progress(done, steps)
+        if perf_counter() < deadline:
+            count = min(_RIVALS * len(draws), max(_ROUND_SECONDS / bench.load_seconds - len(draws), len(draws)))
+            each = {
+                kind: min(round(count * share / sum(shares.values())), 4 * _RIVALS) for kind, share in shares.items()
+            }
+            rivals = {kind: list(islice(draws[kind], each[kind])) for kind in draws}
+            with suppress(TooManyBlocks):
+                winners, shares = bench.best_schedules(_with_schedules(plan, schedules), rivals)
+                schedules |= winners
+    progress(steps - 1, steps)
+    # Kernels that win alone can lose together, and only now is the whole answer seen.
+    if schedules and not bench.fastest([plan, _with_schedules(plan, schedules)]):
+        schedules = {}
+    progress(steps, steps)
+    return number, schedules
+
+
+def _outline(plan: Plan) -> object:
+    return tuple(tuple((k.chain.fingerprint, k.schedule) for k in launch.kernels) for launch in plan.launches)
+
+
+def _unseen(kernel: Kernel, kind: Kind, target: Target) -> Iterator[Schedule]:
+    """Likely schedules other than the kernel's own, each once."""
+    _, threads, relayed = kind
+    way = target.as_relay(threads) if relayed else replace(target, threads=threads)
+    seen = {kernel.schedule}
+    for schedule in islice(rank_schedules(kernel.chain, way, np.random.default_rng(0)), 200):
+        if schedule not in seen:
+            seen.add(schedule)
+            yield schedule
+
+
+def _with_schedules(plan: Plan, schedules: Mapping[Kind, Schedule]) -> Plan:
+    kinds = kinds_in(plan)
+
+    def rescheduled(level: tuple[Kernel, ...]) -> tuple[Kernel, ...]:
+        return tuple(Kernel(kernel.chain, schedules.get(kinds[kernel], kernel.schedule)) for kernel in level)
+
+    return replace(plan, launches=[Launch(tuple(map(rescheduled, launch.levels))) for launch in plan.launches])
