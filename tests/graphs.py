@@ -38,13 +38,11 @@ def compile_ir(graph, target=None, **options):
 
 
 def large_gpu(**changes):
-    """A target like a large GPU's, with relays, held to what the device under test can run."""
+    """A target like a large GPU's, held to what the device under test can run."""
     device = describe_device()
     extensions = target_for_device(device.limits, device.cores, device.vendor, software=False).limits.extensions
     limits = Limits(1024, (1024, 1024, 64), shared_bytes=32 << 10, storage_blocks=8, extensions=extensions)
-    # A software renderer may not start a second workgroup until the first has ended, so it gets no one to wait for.
-    cores = 1 if device.software else device.cores or 1
-    return replace(Target("host", limits, accumulators=16, cores=cores, relay_threads=(64, 256)), **changes)
+    return replace(Target("host", limits, accumulators=16, thrift=0, cores=132), **changes)
 
 
 def assert_runs_as_meant(graph, model=None, feeds=None, tolerance=1e-4):

@@ -8,6 +8,7 @@ from gpuc.artifact.reader import DeserializationHandler, deserialize_compiled_mo
 from gpuc.artifact.records import (
     ALIGNMENT,
     PARAMETER_TYPES,
+    TEXTURES,
     Access,
     Allocation,
     CompiledModelOptions,
@@ -31,6 +32,7 @@ __all__ = [
     "ALIGNMENT",
     "FORMAT_VERSION",
     "PARAMETER_TYPES",
+    "TEXTURES",
     "Access",
     "Allocation",
     "CompiledModel",

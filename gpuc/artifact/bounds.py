@@ -40,6 +40,8 @@ def check_bounds(
             raise ValueError(f"program {index} uses the z axis, which belongs to the dynamic batch")
         for block in program.objects:
             check_range(f"binding {block.binding} of program {index}", block.range, ALIGNMENT)
+            if block.texture and block.element_type not in ("uint", "uvec2", "uvec4"):
+                raise ValueError(f"program {index} has a texture of the unknown type {block.element_type!r}")
         for place in (*program.info.reads, *program.info.writes):
             check_range(f"a range of program {index}", place)
 

@@ -151,6 +151,7 @@ class _Encoder:
             Binding=block.binding,
             ElementType=self._string(block.element_type),
             Range=self._range(block.range),
+            Texture=block.texture,
         )
 
     def _manifest(self, manifest: Manifest) -> int:

@@ -123,7 +123,8 @@ def _parameter(table: schema.Parameter) -> Parameter:
 
 
 def _object(table: schema.Object) -> Object:
-    return Object(Access(table.Access()), table.Binding(), table.ElementType().decode(), _range(table.Range()))
+    element_type = table.ElementType().decode()
+    return Object(Access(table.Access()), table.Binding(), element_type, _range(table.Range()), table.Texture())
 
 
 def _manifest(table: schema.Manifest) -> Manifest:

@@ -6,6 +6,9 @@ from enum import IntEnum
 ALIGNMENT = 256
 """Every binding offset and buffer size is a multiple of this, the strictest alignment that ES 3.1 lets a driver ask."""
 
+TEXTURES = "GL_EXT_texture_buffer"
+"""The extension that an artifact with textures requires."""
+
 PARAMETER_TYPES = {
     **{scalar: (scalar, 1) for scalar in ("int", "uint", "float")},
     **{
@@ -65,6 +68,8 @@ class Object:
     binding: int
     element_type: str
     range: Range
+    texture: bool = False
+    """Whether it is instead a buffer texture, of `uint`, `uvec2` or `uvec4` texels, and `binding` a texture unit."""
 
 
 @dataclass(frozen=True)
@@ -182,6 +187,10 @@ class Manifest:
     allocations: tuple[Allocation, ...] = ()
     requires: Limits = field(default_factory=Limits)
     origin: Origin = Origin()
+
+    def for_samples(self, place: Range, samples: int) -> Range:
+        """An object's range in a dynamic batch."""
+        return Range(place.space, place.offset, place.size + (samples - 1) * self.buffer_sizes(0)[place.space])
 
     def buffer_sizes(self, constants_size: int) -> dict[Space, int]:
         return {

@@ -7,15 +7,14 @@ from itertools import accumulate, pairwise
 
 from gpuc import artifact
 from gpuc.artifact import CompiledModelOptions, Limits, Origin, Range, SerializedCompiledModelBuilder, Space
-from gpuc.compiler.counters import STALLED, add_counters
-from gpuc.compiler.memory import aligned, lay_out, lifetimes_in, plan_arena
+from gpuc.compiler.memory import lay_out, lifetimes_in, plan_arena
 from gpuc.errors import UnsupportedError
 from gpuc.ir import Graph, Tensor
-from gpuc.kernels.allocation import Hazards, Lifetime
+from gpuc.kernels.allocation import Hazards
 from gpuc.kernels.bindings import Dispatch, Placement, bind
 from gpuc.kernels.generator import Body
 from gpuc.kernels.kernel import Launch
-from gpuc.kernels.merging import Counters, merge
+from gpuc.kernels.merging import merge
 from gpuc.kernels.storage import Formats, input_type, pack_constant, word_type
 from gpuc.kernels.target import Target
 
@@ -50,21 +49,18 @@ class TooManyBlocks(UnsupportedError):
 
 
 def assemble(plan: Plan, options: CompiledModelOptions, origin: Origin) -> Assembly:
-    graph = plan.graph
-    launches, counters = add_counters(plan.launches, guard=len(graph.results))
+    graph, launches = plan.graph, plan.launches
     limits, formats, builder = plan.target.limits, plan.formats, SerializedCompiledModelBuilder()
     fed = [port.tensor for port in graph.inputs] + [state.placeholder for state in graph.states]
     inputs, inputs_size = lay_out(Space.INPUTS, (x.size * input_type(x.dtype).itemsize for x in fed))
-    outputs, outputs_size = lay_out(Space.OUTPUTS, [x.size * 4 for x in graph.results] + [16] * bool(counters))
+    outputs, outputs_size = lay_out(Space.OUTPUTS, (x.size * 4 for x in graph.results))
     lifetimes = lifetimes_in([[kernel.chain for kernel in launch.kernels] for launch in launches], formats)
-    for tensor in {each.tensor for each in counters.values()}:
-        lifetimes[tensor] = Lifetime(aligned(formats.bytes_of(tensor)), 0, len(launches) - 1)
     arena, arena_size = plan_arena(lifetimes)
-    bodies = {launch: merge(launch, arena, formats, counters.get(launch)) for launch in launches}
+    bodies = {launch: merge(launch, arena, formats) for launch in launches}
 
     ranges: dict[Tensor | int, Range] = {}
     ranges.update([*zip(fed, inputs, strict=True), *enumerate(outputs), *arena.items()])
-    for key in (key for body in bodies.values() for accessor in body.accessors for key in accessor.keys):
+    for key in (accessor.key for body in bodies.values() for accessor in body.accessors):
         if isinstance(key, Tensor) and key not in ranges:
             ranges[key] = builder.add_constant(pack_constant(key, formats[key]))
     sizes = {Space.ARENA: arena_size, Space.INPUTS: inputs_size, Space.OUTPUTS: outputs_size}
@@ -74,14 +70,12 @@ def assemble(plan: Plan, options: CompiledModelOptions, origin: Origin) -> Assem
 
     dispatches = _bind_all(bodies, placement, plan.target)
     _add_programs(builder, dispatches)
-    manifest = _describe_ports(graph, inputs, outputs)
     manifest = replace(
-        manifest,
-        guards=manifest.guards + tuple(artifact.Guard(at.offset, STALLED) for at in outputs[len(graph.results) :]),
+        _describe_ports(graph, inputs, outputs),
         arena_size=arena_size,
         inputs_size=inputs_size,
         outputs_size=outputs_size,
-        allocations=_allocations(dispatches, arena, counters),
+        allocations=_allocations(dispatches, arena),
         requires=_requirements(dispatches, max((body.shared_quads for body in bodies.values()), default=0) * 16),
         origin=origin,
     )
@@ -95,9 +89,7 @@ _Dispatches = Sequence[tuple[Launch, Dispatch]]
 
 def _bind_all(bodies: Mapping[Launch, Body], placement: Placement, target: Target) -> _Dispatches:
     def bound(launch: Launch, uniforms: bool) -> list[Dispatch]:
-        groups = sum(kernel.groups for kernel in launch.kernels)
-        groups = min(groups, target.cores) if launch.is_relay else groups
-        return bind(bodies[launch], range(groups), placement, target.limits, uniforms) or []
+        return bind(bodies[launch], range(launch.groups), placement, target.limits, uniforms) or []
 
     general = {launch: bound(launch, uniforms=True) for launch in bodies}
     if unbound := [launch for launch in bodies if not general[launch]]:
@@ -111,12 +103,9 @@ def _bind_all(bodies: Mapping[Launch, Body], placement: Placement, target: Targe
 
 def _add_programs(builder: SerializedCompiledModelBuilder, dispatches: _Dispatches) -> None:
     hazards = Hazards()
-    groups: Counter[Launch] = Counter()
-    for launch, dispatch in dispatches:
-        groups[launch] += dispatch.groups
     for n, (launch, dispatch) in enumerate(dispatches):
         barrier = hazards.need_barrier(dispatch.reads, dispatch.writes) or n == 0
-        flops = sum(stage.flops for stage in launch.stages) * dispatch.groups // groups[launch]
+        flops = sum(stage.flops for stage in launch.stages) * dispatch.groups // launch.groups
         builder.add_program(
             dispatch.parameters,
             dispatch.objects,
@@ -127,13 +116,10 @@ def _add_programs(builder: SerializedCompiledModelBuilder, dispatches: _Dispatch
         )
 
 
-def _allocations(
-    dispatches: _Dispatches, arena: Mapping[Tensor, Range], counters: Mapping[Launch, Counters]
-) -> tuple[artifact.Allocation, ...]:
+def _allocations(dispatches: _Dispatches, arena: Mapping[Tensor, Range]) -> tuple[artifact.Allocation, ...]:
     programs = defaultdict(list)
     for n, (launch, _) in enumerate(dispatches):
-        used = [x for stage in launch.stages for x in (*stage.members, *stage.reads)]
-        for x in [*used, counters[launch].tensor] if launch in counters else used:
+        for x in (x for stage in launch.stages for x in (*stage.members, *stage.reads)):
             programs[x].append(n)
     return tuple(artifact.Allocation(at.offset, at.size, programs[x][0], programs[x][-1]) for x, at in arena.items())
 
@@ -179,7 +165,7 @@ def _requirements(dispatches: _Dispatches, shared_bytes: int) -> Limits:
         workgroup_size=(threads, 1, 1),
         workgroup_count=(max((dispatch.groups for _, dispatch in dispatches), default=1), 1, 1),
         shared_bytes=shared_bytes,
-        storage_blocks=max((block.binding + 1 for block in blocks), default=0),
+        storage_blocks=max((block.binding + 1 for block in blocks if not block.texture), default=0),
         storage_block_bytes=max((block.range.size for block in blocks), default=0),
         extensions=tuple(sorted({name for _, dispatch in dispatches for name in dispatch.extensions})),
     )

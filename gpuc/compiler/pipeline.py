@@ -28,7 +28,7 @@ def prepare(graph: Graph, target: Target) -> Graph:
 
 
 def compile_prepared(graph: Graph, target: Target, options: CompiledModelOptions, origin: Origin) -> tuple[Plan, bytes]:
-    formats = Formats(choose_halves(graph.results) if options.precision == "fp16" else ())
+    formats = Formats(choose_halves(graph.results) if options.precision == "fp16" else (), target.narrow_weights)
     apart: set[Tensor] = set()
     while True:
         plan = make_plan(graph, target, formats, apart)
@@ -56,7 +56,7 @@ def _bytes_at_most(graph: Graph, chains: Sequence[Chain], formats: Formats) -> i
     constants = [x for x in ir.ancestors(graph.results) if isinstance(x.op, ir.Constant) and x.size > 1]
     arena = lifetimes_in([[chain] for chain in chains], formats).values()
     return max(
-        sum(aligned(x.size * 4) for x in ends) + aligned(1),
+        sum(aligned(x.size * 4) for x in ends),
         sum(aligned(formats.bytes_of(x) + 16 * x.shape[-1]) for x in constants),
-        sum(lifetime.size for lifetime in arena) + aligned(256 * len(chains)),
+        sum(lifetime.size for lifetime in arena),
     )

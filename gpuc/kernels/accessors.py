@@ -1,4 +1,4 @@
-"""The GLSL of storage blocks, and of the functions through which kernels load from them and store to them."""
+"""The GLSL of storage blocks and buffer textures, and of the functions through which kernels reach them."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -26,21 +26,28 @@ class Block:
     binding: int
     window: Range
     access: Access
-    qualifier: str
     stride: int
+    texture: bool = False
+
+    @staticmethod
+    def as_texture(binding: int, window: Range, stride: int) -> "Block":
+        """A texture has one type of element, so each binding has a texture unit for each."""
+        return Block(binding * len(_WORDS) + list(_WORDS).index(stride), window, Access.READ, stride, texture=True)
 
     @property
     def array(self) -> str:
-        return f"{self.window.space.name.lower()}{self.binding}"
+        return f"{self.window.space.name.lower()}{'_texture' * self.texture}{self.binding}"
 
     @property
     def record(self) -> Object:
-        return Object(self.access, self.binding, _WORDS[self.stride], self.window)
+        return Object(self.access, self.binding, _WORDS[self.stride], self.window, self.texture)
 
     @property
     def declaration(self) -> str:
+        if self.texture:
+            return f"layout(binding = {self.binding}) uniform highp usamplerBuffer {self.array};"
         access = {Access.READ: "readonly", Access.WRITE: "writeonly", Access.READ_WRITE: ""}[self.access]
-        qualifiers = " ".join(filter(None, ["restrict", self.qualifier, access]))
+        qualifiers = " ".join(filter(None, ["restrict", access]))
         members = f"{{ {_WORDS[self.stride]} {self.array}[]; }}"
         return f"layout(std430, binding = {self.binding}) {qualifiers} buffer Block{self.binding} {members};"
 
@@ -56,7 +63,7 @@ def define_accessor(accessor: Accessor, choices: Sequence[tuple[int, Block, str]
     earlier = [
         f"if (i < {end}) {{ {code} }} else " for (end, _, _), code in zip(choices[:-1], statements, strict=False)
     ]
-    result = "void" if accessor.writes and accessor.qualifier != "volatile" else accessor.type
+    result = "void" if accessor.writes else accessor.type
     parameters = f"int i, {accessor.type} value" if accessor.writes else "int i"
     return f"{result} {accessor.name}({parameters}) {{ {''.join(earlier)}{statements[-1]} }}"
 
@@ -64,14 +71,14 @@ def define_accessor(accessor: Accessor, choices: Sequence[tuple[int, Block, str]
 def _access(accessor: Accessor, block: Block, address: str) -> str:
     count, words = accessor.stride // block.stride, _WORDS[accessor.stride]
     places = [f"{block.array}[{f'({address}) * {count} + {n}' if count > 1 else address}]" for n in range(count)]
+    if block.texture:
+        places = [f"{words}(texelFetch({block.array}, {address}))"]
     if not accessor.writes:
         bits = f"{words}({', '.join(places)})" if count > 1 else places[0]
         if accessor.dtype == HALF:
             return f"uvec2 bits = {bits}; return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y));"
         return f"return {from_bits(bits, accessor.type)};"
     bits = "pack_halves(value)" if accessor.dtype == HALF else to_bits("value", accessor.type)
-    if accessor.qualifier == "volatile":
-        return f"return int(atomicAdd({places[0]}, {bits}));"
     if count == 1:
         return f"{places[0]} = {bits};"
     each = block.stride // 4

@@ -6,9 +6,8 @@ seen through windows, and a kernel that would need too many is dispatched a part
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
-from gpuc.artifact.records import ALIGNMENT, Access, Limits, Object, Parameter, Range, Space
+from gpuc.artifact.records import ALIGNMENT, TEXTURES, Access, Limits, Object, Parameter, Range, Space
 from gpuc.ir import Tensor
 from gpuc.ir.index import variable
 from gpuc.kernels.accessors import Block, define_accessor, packing_of_halves
@@ -18,7 +17,6 @@ from gpuc.kernels.target import DIRECTIVES
 
 _MOST_PARAMETERS = 64
 """Past this many, offsets as uniforms would strain ES 3.1's minimum."""
-_QUALIFIERS = ("coherent", "volatile")
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,8 @@ def bind(body: Body, groups: range, placement: Placement, limits: Limits, unifor
 
     With offsets as `uniforms`, equal layers have the same shader. As literals, they save a GPU's first wait.
     """
-    spans = [[_span(a, key, groups, placement, limits) for key in a.keys] for a in body.accessors]
-    windows = _cover([span for each in spans for span in each], placement, limits)
+    spans = [_span(accessor, groups, placement, limits) for accessor in body.accessors]
+    windows = _cover(spans, placement, limits)
     if len(windows) <= limits.storage_blocks and len(groups) <= limits.workgroup_count[0]:
         return [_dispatch(body, groups, spans, windows, placement, limits, _Offsets(uniforms))]
     middle = len(groups) // 2
@@ -55,9 +53,9 @@ def bind(body: Body, groups: range, placement: Placement, limits: Limits, unifor
     return first + second if first and second else None
 
 
-def _span(accessor: Accessor, key: Tensor | int, groups: range, placement: Placement, limits: Limits) -> Range:
+def _span(accessor: Accessor, groups: range, placement: Placement, limits: Limits) -> Range:
     """The bytes that these workgroups may touch through an accessor."""
-    whole = placement.ranges[key]
+    whole = placement.ranges[accessor.key]
     addresses = accessor.addresses
     if placement.sizes[whole.space] > limits.storage_block_bytes:
         addresses = [
@@ -86,71 +84,63 @@ class _Offsets:
         self.values: list[int] = []
         self._room = _MOST_PARAMETERS * uniforms
 
-    def code(self, first: int, *later: int) -> str:
-        """An int that is one of these, by `turn`."""
-        offsets = first, *later
-        if len(steps := {b - a for a, b in pairwise(offsets)}) == 1:
-            return f"({first} + turn * {steps.pop()})"
-        if later:
-            return f"({''.join(f'turn == {n + 1} ? {offset} : ' for n, offset in enumerate(later))}{first})"
+    def code(self, offset: int) -> str:
         if len(self.values) == self._room:
-            return f"({first})"
-        self.values.append(first)
+            return f"({offset})"
+        self.values.append(offset)
         return f"offsets[{len(self.values) - 1}]"
 
 
 def _blocks(
-    accessors: Sequence[Accessor], spans: Sequence[Sequence[Range]], windows: Sequence[Range]
-) -> dict[tuple[Range, str], Block]:
-    """One for each window, and qualifier that it is used with."""
+    accessors: Sequence[Accessor], spans: Sequence[Range], windows: Sequence[Range], textures: bool
+) -> dict[tuple[str, Range], Block]:
+    """What each accessor, by name, sees each of its windows through. Loads go through `textures` if there are any."""
     # A buffer keeps its own binding point where it can, so that nothing is rebound between dispatches.
     spaces = [window.space for window in windows]
     bindings = [int(space) for space in spaces] if len(set(spaces)) == len(spaces) else range(len(windows))
     blocks = {}
     for binding, window in zip(bindings, windows, strict=True):
-        for qualifier in "", *_QUALIFIERS:
-            pairs = zip(accessors, spans, strict=True)
-            users = [a for a, each in pairs if a.qualifier == qualifier and each[0].overlaps(window)]
-            if users:
-                modes = {Access.WRITE if accessor.writes else Access.READ for accessor in users}
-                blocks[window, qualifier] = Block(
-                    len(Space) + _QUALIFIERS.index(qualifier) if qualifier else binding,
-                    window,
-                    modes.pop() if len(modes) == 1 else Access.READ_WRITE,
-                    qualifier,
-                    min(accessor.stride for accessor in users),
-                )
+        users = [accessor for accessor, span in zip(accessors, spans, strict=True) if span.overlaps(window)]
+        stored = [accessor for accessor in users if accessor.writes or not textures]
+        modes = {Access.WRITE if accessor.writes else Access.READ for accessor in stored}
+        access = modes.pop() if len(modes) == 1 else Access.READ_WRITE
+        for accessor in users:
+            blocks[accessor.name, window] = (
+                Block(binding, window, access, min(each.stride for each in stored))
+                if accessor.writes or not textures
+                else Block.as_texture(binding, window, accessor.stride)
+            )
     return blocks
 
 
 def _dispatch(
     body: Body,
     groups: range,
-    spans: Sequence[Sequence[Range]],
+    spans: Sequence[Range],
     windows: Sequence[Range],
     placement: Placement,
     limits: Limits,
     offsets: _Offsets,
 ) -> Dispatch:
-    blocks = _blocks(body.accessors, spans, windows)
+    seen = _blocks(body.accessors, spans, windows, TEXTURES in limits.extensions)
+    blocks = list(dict.fromkeys(seen.values()))
     first = f" + {offsets.code(groups.start)}" if groups.start else ""
-    functions, extensions = [], body.extensions
+    functions, extensions = [], body.extensions | {TEXTURES for block in blocks if block.texture}
     if any(accessor.writes and accessor.dtype == HALF for accessor in body.accessors):
         packing, needs = packing_of_halves(limits.extensions)
         functions, extensions = [packing], extensions | needs
-    for accessor, (span, *_) in zip(body.accessors, spans, strict=True):
-        starts, choices = [placement.ranges[key].offset for key in accessor.keys], []
+    for accessor, span in zip(body.accessors, spans, strict=True):
+        start, choices = placement.ranges[accessor.key].offset, []
         for window in filter(span.overlaps, windows):
-            address = f"{offsets.code(*((start - window.offset) // accessor.stride for start in starts))} + i"
+            address = f"{offsets.code((start - window.offset) // accessor.stride)} + i"
             if placement.dynamic_batch and window.space != Space.CONSTANTS:
                 address += f" + int(gl_WorkGroupID.z) * {window.size // accessor.stride}"
-            choices.append(((window.end - starts[0]) // accessor.stride, blocks[window, accessor.qualifier], address))
+            choices.append(((window.end - start) // accessor.stride, seen[accessor.name, window], address))
         functions.append(define_accessor(accessor, choices))
 
-    declarations = [block.declaration for block in blocks.values()]
+    declarations = [block.declaration for block in blocks]
     declarations += [f"uniform int offsets[{len(offsets.values)}];"] * bool(offsets.values)
     declarations += [f"shared uvec4 scratch[{body.shared_quads}];"] * bool(body.shared_quads)
-    declarations += ["int turn;"] * body.merged
     directives = [f"#extension {DIRECTIVES[name]} : require" for name in sorted(extensions)]
     main = [
         "void main() {",
@@ -164,8 +154,8 @@ def _dispatch(
 
     def touched(writes: bool) -> tuple[Range, ...]:
         pairs = zip(body.accessors, spans, strict=True)
-        return tuple(dict.fromkeys(span for accessor, each in pairs if accessor.writes == writes for span in each))
+        return tuple(dict.fromkeys(span for accessor, span in pairs if accessor.writes == writes))
 
     parameters = (Parameter("offsets", "int", tuple(offsets.values)),) * bool(offsets.values)
-    objects = tuple(block.record for block in blocks.values())
+    objects = tuple(block.record for block in blocks)
     return Dispatch(source, parameters, objects, len(groups), touched(False), touched(True), extensions)

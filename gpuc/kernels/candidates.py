@@ -74,7 +74,7 @@ def grid_for(job: Job, target: Target) -> Grid:
 @lru_cache(maxsize=1024)
 def _grid(bands: int, band: int, quads: int, target: Target) -> Grid:
     """Powers of two, and the sizes that give each core one workgroup."""
-    shapes = {}
+    shapes: dict[tuple[int, int], int] = {}
     for sharers in {-(-quads // (1 << n)) for n in range(13)} | {n for n in (2, 3, 4) if n <= quads}:
         even = -(-band // max(target.cores // (bands * sharers), 1))
         sizes = {1 << n for n in range(9) if 1 << n < 2 * band}
@@ -89,7 +89,8 @@ def _grid(bands: int, band: int, quads: int, target: Target) -> Grid:
     ]
     most = min(target.limits.workgroup_invocations, target.limits.workgroup_size[0])
     threads = (target.threads,) if target.threads else tuple(n for n in (128, 256, 512, 1024) if n <= most)
-    return Grid(bands, band, *zip(*kept, strict=True), threads)
+    owned, column_groups = zip(*kept, strict=True)
+    return Grid(bands, band, owned, column_groups, threads)
 
 
 def direct_tiles(work: Work, target: Target) -> list[Tile]:
@@ -107,7 +108,7 @@ def direct_tiles(work: Work, target: Target) -> list[Tile]:
 
 
 def staged_tiles(work: Work, target: Target) -> list[Tile]:
-    if not work.contracts or work.rows_alike or work.from_shared or work.quads < 4:
+    if not work.contracts or work.rows_alike or work.from_shared or work.quads < 4 or target.sharing:
         return []
     steps = prod(work.loop.outer) * work.loop.columns // 4
     return [

@@ -6,7 +6,7 @@ once, in arrays whose axes are the workgroup's shape, its threads and the stage'
 fitted to timings, with the constants in the target's record.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
@@ -120,17 +120,17 @@ class _Loop:
 @lru_cache(maxsize=512)
 def _estimate(work: Work, grid: Grid, target: Target) -> _Estimates:
     kinds = [(direct_tiles(work, target), _direct_loop), (staged_tiles(work, target) * (grid.band >= 8), _staged_loop)]
-    parts = [_with_epilogue(work, grid, _Tiling(work, grid, tiles), loop, target) for tiles, loop in kinds if tiles]
+    tilings = [(_Tiling(work, grid, tiles), loop) for tiles, loop in kinds if tiles]
+    parts = [_with_epilogue(work, grid, t, loop(work, t, target), target) for t, loop in tilings]
     arrays = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
     return _Estimates([tile for tiles, _ in kinds for tile in tiles], *arrays)
 
 
-def _with_epilogue(work: Work, grid: Grid, t: _Tiling, estimate_loop, target: Target) -> list[np.ndarray]:
-    loop: _Loop = estimate_loop(work, t, target)
+def _with_epilogue(work: Work, grid: Grid, t: _Tiling, loop: _Loop, target: Target) -> Sequence[np.ndarray]:
     parted = (t.split > 1) & (t.subgroup == 0)
     finishers, each = np.where(parted, t.results, t.items), np.where(parted, 1, t.m * t.n)
     finish = (
-        each * (F("ep_op", 3.7) * work.epilogue.operations + F("ep_load", 5.8) * work.epilogue.loads + F("ep", 7.7))
+        each * (F("ep_op", 3.7) * work.epilogue.operations + F("ep_load", 5.8) * work.epilogue.loads + target.store)
         + F("ep_row", 18) * t.m
     )
     finish = (
@@ -147,6 +147,7 @@ def _with_epilogue(work: Work, grid: Grid, t: _Tiling, estimate_loop, target: Ta
     quads_moved = loop.quads_moved + t.results * (F("stored", 1) * work.leaf + (work.epilogue.loads > 1))
     busy = loop.busy + np.ceil(finishers / target.subgroup) * np.maximum(finish / target.issue, finish_loads)
     busy = busy + 16 * quads_moved / target.bandwidth
+    busy = busy + target.sharing * t.results * (parted * t.split + (not work.leaf)) / target.subgroup
 
     share = _groups(grid) / target.cores
     resident = np.minimum(target.registers / (F("regs", 1.4) * loop.registers), target.resident_threads)
@@ -154,7 +155,7 @@ def _with_epilogue(work: Work, grid: Grid, t: _Tiling, estimate_loop, target: Ta
     waiting, working = waves * latency, (np.ceil(share) + share * target.thrift) * busy
     cycles = np.maximum(waiting, working) + F("overlap", 0.73) * np.minimum(waiting, working)
     text = loop.loads_in_text + t.m * t.n + each * work.epilogue.loads + parted * t.split
-    cycles = cycles + (target.code + F("fetch", 1.9) / np.float32(1)) * text
+    cycles = cycles + target.code * text
     fits = loop.fits & (t.owned % t.m == 0) & (t.threads * loop.registers <= target.registers)
     return np.broadcast_arrays(
         _unfit(fits, cycles),
@@ -174,8 +175,6 @@ class _Step:
     """Those that go to memory, and not to shared memory."""
     load_cycles: np.ndarray
     """For a subgroup."""
-    uncached_quads: np.ndarray
-    """What a subgroup fetches if no cache holds the activations."""
 
 
 def _direct_loop(work: Work, t: _Tiling, target: Target) -> _Loop:
@@ -197,10 +196,8 @@ def _direct_loop(work: Work, t: _Tiling, target: Target) -> _Loop:
         step = _reduction_step(work, t, line, target)
         weights, activations = 0, t.results * fetched
     subgroups, passes = np.ceil(t.items / subgroup), np.ceil(t.items / t.threads)
-    if target.relayed:
-        activations = activations + F("uncached", 0.7) * subgroups * steps * step.uncached_quads
     instructions = (
-        step.arithmetic + F("load", 9.3) * step.loads + F("step", 20) + F("tap", 7.7) * t.m * taps / steps * (outer > 1)
+        step.arithmetic + target.load * step.loads + F("step", 20) + F("tap", 7.7) * t.m * taps / steps * (outer > 1)
     )
     waits = np.maximum(steps * step.far_loads / np.maximum(step.far_loads, target.loads_in_flight), step.far_loads > 0)
     return _Loop(
@@ -227,7 +224,6 @@ def _contraction_step(work: Work, t: _Tiling, target: Target) -> _Step:
         left_loads + right_loads,
         left_loads * (not work.from_shared) + right_loads,
         left_loads * _load_cycles(rows * np.ceil(parts / 8), target) + right_loads * _load_cycles(right_lines, target),
-        t.m * rows * np.maximum(parts, 2),
     )
 
 
@@ -239,7 +235,7 @@ def _reduction_step(work: Work, t: _Tiling, line: np.ndarray, target: Target) ->
     adjacent = t.across * (t.split if work.loop.columns else 1)
     lines = target.subgroup / np.clip(adjacent, 2, 8) * far
     arithmetic = F("red_op", 4.3) * (t.m * line + own * effort.operations)
-    return _Step(arithmetic, loads, loads * far, loads * _load_cycles(lines, target), own * target.subgroup * far)
+    return _Step(arithmetic, loads, loads * far, loads * _load_cycles(lines, target))
 
 
 def _load_cycles(lines: np.ndarray, target: Target) -> np.ndarray:

@@ -19,8 +19,6 @@ from gpuc.kernels.storage import Accessor, Formats, Storage
 from gpuc.kernels.target import SUBGROUPS
 from gpuc.kernels.writer import Value, Writer
 
-HOIST = [1]
-
 
 @dataclass(frozen=True)
 class Body:
@@ -31,16 +29,12 @@ class Body:
     accessors: tuple[Accessor, ...]
     shared_quads: int
     extensions: frozenset[str]
-    merged: bool = False
-    """Whether it holds several kernels, and sets the global int `turn`."""
 
 
-def generate(
-    kernel: Kernel, in_arena: Container[Tensor], formats: Formats, relayed: Container[Tensor] = (), prefix: str = ""
-) -> Body:
-    """`in_arena` holds the tensors that other kernels read, and `relayed` those that they read in the same dispatch."""
+def generate(kernel: Kernel, in_arena: Container[Tensor], formats: Formats, prefix: str = "") -> Body:
+    """`in_arena` holds the tensors that other kernels read. `prefix` starts the name of each accessor."""
     writer, hazards = Writer(), Hazards()
-    storage = Storage(writer, formats, relayed, prefix)
+    storage = Storage(writer, formats, prefix)
     shared_quads = 0
     for stage, tile in zip(kernel.chain.stages, kernel.schedule.tiles, strict=True):
         stage_writer = _StageWriter(Frame(kernel, stage, tile, writer, storage), in_arena, hazards)
@@ -140,7 +134,7 @@ class _StageWriter:
     def _load_ahead(self, elements: Sequence[tuple[Place, Place]]) -> None:
         """Loads the biases and residuals before the loop, so that the waits for them overlap with its own."""
         frame = self.frame
-        for (row, quad), x in product(elements, frame.stage.members[1:] * HOIST[0]):
+        for (row, quad), x in product(elements, frame.stage.members[1:]):
             for y in x.inputs:
                 if (y in frame.stage.reads or not y.inputs) and y not in frame.chain.shared:
                     frame.evaluator(row).value(y, broadcast_index(frame.index(x, row, quad), y.shape))

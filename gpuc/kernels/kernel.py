@@ -184,8 +184,8 @@ class Chain:
         return band if band >= 8 else self.rows
 
     @property
-    def origin(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for stage in self.stages for name in stage.origin))
+    def reads(self) -> list[Tensor]:
+        return [x for stage in self.stages for x in stage.reads]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -252,16 +252,9 @@ class Kernel:
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """The kernels of one dispatch. Those of a level are independent of each other, and may read the earlier levels.
+    """The kernels of one dispatch, which are independent of each other."""
 
-    A launch of several levels is a relay, whose workgroups wait for each other.
-    """
-
-    levels: tuple[tuple[Kernel, ...], ...]
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        return [kernel for level in self.levels for kernel in level]
+    kernels: tuple[Kernel, ...]
 
     @property
     def stages(self) -> list[Stage]:
@@ -272,8 +265,8 @@ class Launch:
         return max(kernel.schedule.threads for kernel in self.kernels)
 
     @property
-    def is_relay(self) -> bool:
-        return len(self.levels) > 1
+    def groups(self) -> int:
+        return sum(kernel.groups for kernel in self.kernels)
 
     @property
     def origin(self) -> tuple[str, ...]:

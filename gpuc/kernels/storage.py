@@ -43,15 +43,15 @@ def constant_type(array: np.ndarray) -> np.dtype:
 class Formats:
     """The type in which each tensor is stored."""
 
-    def __init__(self, halves: Container[Tensor] = ()) -> None:
-        """`halves` may be rounded to float16."""
-        self._halves = halves
+    def __init__(self, halves: Container[Tensor] = (), narrow: bool = True) -> None:
+        """`halves` may be rounded to float16. Unless `narrow`, other floats stay wide even if halves hold them."""
+        self._halves, self._narrow = halves, narrow
         self._constants: dict[Tensor, np.dtype] = {}
 
     def __getitem__(self, x: Tensor) -> np.dtype:
         if x in self._halves:
             return HALF
-        if not isinstance(x.op, ir.Constant):
+        if not isinstance(x.op, ir.Constant) or (x.dtype == np.float32 and not self._narrow):
             return word_type(x.dtype)
         if x not in self._constants:
             self._constants[x] = constant_type(x.op.array)
@@ -75,14 +75,12 @@ class Accessor:
 
     name: str
     space: Space
-    keys: list[Tensor | int]
-    """The tensor, or the number of the graph's result. Where equal kernels share code, there is one for each `turn`."""
+    key: Tensor | int
+    """The tensor, or the number of the graph's result."""
     dtype: np.dtype
     wide: bool
     writes: bool
     addresses: list[Expr] = field(default_factory=list)
-    qualifier: str = ""
-    """`coherent` if it meets other workgroups of the same dispatch. A `volatile` one writes by adding atomically."""
 
     @property
     def type(self) -> str:
@@ -106,10 +104,9 @@ def to_bits(code: str, type_name: str) -> str:
 
 
 class Storage:
-    def __init__(self, writer: Writer, formats: Formats, relayed: Container[Tensor | int], prefix: str) -> None:
-        """`relayed` tensors pass between workgroups of one dispatch. `prefix` starts the name of each accessor."""
+    def __init__(self, writer: Writer, formats: Formats, prefix: str) -> None:
         self.accessors: dict[tuple[Tensor | int, bool, bool], Accessor] = {}
-        self._writer, self._formats, self._relayed, self._prefix = writer, formats, relayed, prefix
+        self._writer, self._formats, self._prefix = writer, formats, prefix
 
     def load(self, x: Tensor, index: Index, shared_row: Expr | None = None) -> Value:
         """`shared_row` is where the indexed row starts, if the tensor is in shared memory."""
@@ -206,8 +203,7 @@ class Storage:
         """A call of the tensor's accessor, up to its closing bracket."""
         if (key, wide, writes) not in self.accessors:
             name = self._writer.name(self._prefix + ("store_" if writes else "load_") + space.name.lower())
-            qualifier = "coherent" if key in self._relayed else ""
-            self.accessors[key, wide, writes] = Accessor(name, space, [key], dtype, wide, writes, qualifier=qualifier)
+            self.accessors[key, wide, writes] = Accessor(name, space, key, dtype, wide, writes)
         accessor = self.accessors[key, wide, writes]
         accessor.addresses.append(address)
         return f"{accessor.name}({self._writer.index(address)}"

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import asdict, dataclass
 
-from gpuc.artifact import Limits
+from gpuc.artifact import TEXTURES, Limits
 from gpuc.errors import GpucError
 from gpuc.runtime.context import Context
 from gpuc.runtime.gl import (
@@ -16,6 +16,7 @@ from gpuc.runtime.gl import (
     GL_MAX_COMPUTE_WORK_GROUP_SIZE,
     GL_MAX_SHADER_STORAGE_BLOCK_SIZE,
     GL_MAX_SHADER_STORAGE_BUFFER_BINDINGS,
+    GL_MAX_TEXTURE_BUFFER_SIZE,
     GL_NUM_EXTENSIONS,
     GL_RENDERER,
     GL_SM_COUNT_NV,
@@ -44,6 +45,9 @@ def query_device(context: Context) -> Device:
     context.activate()
     gl = context.gl
     extensions = [gl.GetStringi(GL_EXTENSIONS, index).decode() for index in range(gl.integer(GL_NUM_EXTENSIONS))]
+    block_bytes = gl.integer(GL_MAX_SHADER_STORAGE_BLOCK_SIZE)
+    if TEXTURES in extensions and 4 * gl.integer(GL_MAX_TEXTURE_BUFFER_SIZE) < block_bytes:
+        extensions.remove(TEXTURES)  # An artifact takes it to mean that a texture can span what a storage block can.
     limits = Limits(
         workgroup_invocations=gl.integer(GL_MAX_COMPUTE_WORK_GROUP_INVOCATIONS),
         workgroup_size=gl.triple(GL_MAX_COMPUTE_WORK_GROUP_SIZE),
@@ -52,7 +56,7 @@ def query_device(context: Context) -> Device:
         storage_blocks=min(
             gl.integer(GL_MAX_COMPUTE_SHADER_STORAGE_BLOCKS), gl.integer(GL_MAX_SHADER_STORAGE_BUFFER_BINDINGS)
         ),
-        storage_block_bytes=gl.integer(GL_MAX_SHADER_STORAGE_BLOCK_SIZE),
+        storage_block_bytes=block_bytes,
         extensions=tuple(sorted(extensions)),
     )
     gl.check("reading the device's limits")
@@ -61,7 +65,7 @@ def query_device(context: Context) -> Device:
     cores = os.cpu_count() if software else None
     if "NVIDIA" in vendor:
         cores = gl.integer(GL_SM_COUNT_NV) or None
-        gl.GetError()
+        gl.GetError()  # Its ES contexts answer this without listing the extension. An older one may refuse.
     return Device(renderer, vendor, gl.string(GL_VERSION), context.api, software, limits, cores)
 
 

@@ -15,6 +15,7 @@ from gpuc.runtime.device import Device
 from gpuc.runtime.gl import GL_DYNAMIC_COPY, GL_STATIC_DRAW
 from gpuc.runtime.replay import Replay, sample_strides
 from gpuc.runtime.shaders import link_programs
+from gpuc.runtime.textures import make_textures
 from gpuc.runtime.transfer import Transfer, make_transfer
 
 _KEPT_BATCH_SIZES = 16
@@ -58,7 +59,7 @@ class Executor:
         return self._passes.get(samples) or self._prepare(samples)
 
     def replay(self, samples: int, indices: Sequence[int] | None = None) -> Replay:
-        return Replay(self._context, self._model, self._linked, self.buffers, samples, indices)
+        return Replay(self._context, self._model, self._linked, self.buffers, self._textures, samples, indices)
 
     def delete(self) -> None:
         self._free_samples()
@@ -84,6 +85,8 @@ class Executor:
             Space.INPUTS: self._transfer.input_buffer,
             Space.OUTPUTS: self._transfer.output_buffer,
         }
+        self._textures = make_textures(gl, self._model, self.buffers, samples, cleanup)
+        self._context.last_replay = None  # Making a texture binds it.
         self._capacity = samples
 
     def _free_samples(self) -> None:

@@ -34,19 +34,26 @@ GL_MAX_COMPUTE_WORK_GROUP_INVOCATIONS = 0x90EB
 GL_MAX_COMPUTE_WORK_GROUP_SIZE = 0x91BF
 GL_MAX_SHADER_STORAGE_BLOCK_SIZE = 0x90DE
 GL_MAX_SHADER_STORAGE_BUFFER_BINDINGS = 0x90DD
+GL_MAX_TEXTURE_BUFFER_SIZE = 0x8C2B
 GL_NUM_EXTENSIONS = 0x821D
 GL_NUM_PROGRAM_BINARY_FORMATS = 0x87FE
 GL_PROGRAM_BINARY_FORMATS = 0x87FF
 GL_PROGRAM_BINARY_LENGTH = 0x8741
 GL_PROGRAM_BINARY_RETRIEVABLE_HINT = 0x8257
 GL_QUERY_RESULT = 0x8866
+GL_R32UI = 0x8236
 GL_RENDERER = 0x1F01
+GL_RG32UI = 0x823C
+GL_RGBA32UI = 0x8D70
 GL_SHADER_STORAGE_BARRIER_BIT = 0x2000
 GL_SHADER_STORAGE_BUFFER = 0x90D2
 GL_SM_COUNT_NV = 0x933B
 GL_STATIC_DRAW = 0x88E4
 GL_STREAM_DRAW = 0x88E0
 GL_STREAM_READ = 0x88E1
+GL_TEXTURE0 = 0x84C0
+GL_TEXTURE_BUFFER = 0x8C2A
+GL_TEXTURE_FETCH_BARRIER_BIT = 0x8
 GL_TIME_ELAPSED = 0x88BF
 GL_VENDOR = 0x1F00
 GL_VERSION = 0x1F02
@@ -61,10 +68,12 @@ _ERRORS = {
 
 # The result's type, then the arguments'.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "ActiveTexture": (None, c_uint),
     "AttachShader": (None, c_uint, c_uint),
     "BeginQuery": (None, c_uint, c_uint),
     "BindBuffer": (None, c_uint, c_uint),
     "BindBufferRange": (None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t),
+    "BindTexture": (None, c_uint, c_uint),
     "BufferData": (None, c_uint, c_ssize_t, c_void_p, c_uint),
     "BufferStorage": (None, c_uint, c_ssize_t, c_void_p, c_uint),
     "BufferStorageEXT": (None, c_uint, c_ssize_t, c_void_p, c_uint),
@@ -77,12 +86,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "DeleteProgram": (None, c_uint),
     "DeleteQueries": (None, c_int, c_void_p),
     "DeleteShader": (None, c_uint),
+    "DeleteTextures": (None, c_int, c_void_p),
     "DispatchCompute": (None, c_uint, c_uint, c_uint),
     "EndQuery": (None, c_uint),
     "Finish": (None,),
     "Flush": (None,),
     "GenBuffers": (None, c_int, c_void_p),
     "GenQueries": (None, c_int, c_void_p),
+    "GenTextures": (None, c_int, c_void_p),
     "GetError": (c_uint,),
     "GetInteger64v": (None, c_uint, c_void_p),
     "GetIntegeri_v": (None, c_uint, c_uint, c_void_p),
@@ -103,6 +114,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ProgramBinary": (None, c_uint, c_uint, c_void_p, c_int),
     "ProgramParameteri": (None, c_uint, c_uint, c_int),
     "ShaderSource": (None, c_uint, c_int, c_void_p, c_void_p),
+    "TexBufferRangeEXT": (None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t),
     "UnmapBuffer": (ctypes.c_bool, c_uint),
     "UseProgram": (None, c_uint),
     **{f"Uniform{width}{kind}v": (None, c_int, c_int, c_void_p) for width in "1234" for kind in ("i", "ui", "f")},
@@ -150,6 +162,10 @@ class GL:
 
     def string(self, name: int) -> str:
         return self.GetString(name).decode(errors="replace")
+
+    def bind_texture(self, unit: int, texture: int) -> None:
+        self.ActiveTexture(GL_TEXTURE0 + unit)
+        self.BindTexture(GL_TEXTURE_BUFFER, texture)
 
     def new_buffer(self, cleanup: ExitStack) -> int:
         """A buffer with no memory yet, left bound to GL_SHADER_STORAGE_BUFFER, that lasts until `cleanup` closes."""

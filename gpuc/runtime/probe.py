@@ -16,12 +16,11 @@ from gpuc.runtime.gl import (
     GL_COPY_READ_BUFFER,
     GL_COPY_WRITE_BUFFER,
     GL_MAP_READ_BIT,
-    GL_SHADER_STORAGE_BARRIER_BIT,
     GL_STREAM_DRAW,
     GL_STREAM_READ,
 )
 from gpuc.runtime.loaded import LoadedModel
-from gpuc.runtime.replay import Call, Replay, sample_strides
+from gpuc.runtime.replay import Call, Replay, barrier_for, sample_strides
 from gpuc.runtime.timers import issue, time_by_clock, time_stages
 
 
@@ -34,7 +33,7 @@ class Probe(LoadedModel):
     def __init__(self, model: CompiledModel, device: str | None = None, *, cache: bool = True) -> None:
         super().__init__(model, device, cache)
         self._gl, self._model = self._context.gl, model
-        self._barrier: Call = self._gl.MemoryBarrier, (GL_SHADER_STORAGE_BARRIER_BIT,)
+        self._barrier = barrier_for(self._gl, model)
         self._samples = 1
         self._arrays: list[np.ndarray] | None = None
         self._replays: dict[tuple[int, ...], Replay] = {}

@@ -4,9 +4,9 @@ import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gpuc.artifact import PARAMETER_TYPES, CompiledModel, Parameter, Space
+from gpuc.artifact import PARAMETER_TYPES, TEXTURES, CompiledModel, Object, Parameter, Space
 from gpuc.runtime.context import Context
-from gpuc.runtime.gl import GL, GL_SHADER_STORAGE_BARRIER_BIT, GL_SHADER_STORAGE_BUFFER
+from gpuc.runtime.gl import GL, GL_SHADER_STORAGE_BARRIER_BIT, GL_SHADER_STORAGE_BUFFER, GL_TEXTURE_FETCH_BARRIER_BIT
 
 Call = tuple[Callable[..., object], tuple[Any, ...]]
 _Step = tuple[object, Call]
@@ -31,11 +31,13 @@ class Replay:
         model: CompiledModel,
         linked: Sequence[int],
         buffers: Mapping[Space, int],
+        textures: Mapping[Object, int],
         samples: int,
         indices: Sequence[int] | None = None,
     ) -> None:
         self._context = context
-        steps = _steps(context.gl, model, linked, buffers, samples, range(len(linked)) if indices is None else indices)
+        indices = range(len(linked)) if indices is None else indices
+        steps = _steps(context.gl, model, linked, buffers, textures, samples, indices)
         state: dict[object, Call] = {}
         self.first = _needed(steps, state)
         # Straight after itself, a replay finds the state that it left: most models then bind nothing at all.
@@ -51,6 +53,11 @@ class Replay:
         context.last_replay = self._identity
 
 
+def barrier_for(gl: GL, model: CompiledModel) -> Call:
+    fetches = GL_TEXTURE_FETCH_BARRIER_BIT * (TEXTURES in model.manifest.requires.extensions)
+    return gl.MemoryBarrier, (GL_SHADER_STORAGE_BARRIER_BIT | fetches,)
+
+
 def sample_strides(model: CompiledModel) -> dict[Space, int]:
     """How much each buffer grows with each further sample."""
     return model.manifest.buffer_sizes(constants_size=0)
@@ -61,19 +68,21 @@ def _steps(
     model: CompiledModel,
     linked: Sequence[int],
     buffers: Mapping[Space, int],
+    textures: Mapping[Object, int],
     samples: int,
     indices: Sequence[int],
 ) -> list[_Step]:
-    strides = sample_strides(model)
+    barrier = barrier_for(gl, model)
     uniforms: dict[tuple[int, Parameter], Call | None] = {}  # Equal values must make one call, to compare equal.
     steps: list[_Step] = []
     for index, (program, name) in enumerate((model.programs[at], linked[at]) for at in indices):
         steps.append(("program", (gl.UseProgram, (name,))))
         for block in program.objects:
-            place = block.range
-            if place.size:  # GL refuses an empty range, and no shader can touch one.
-                size = place.size + (samples - 1) * strides[place.space]
-                arguments = GL_SHADER_STORAGE_BUFFER, block.binding, buffers[place.space], place.offset, size
+            place = model.manifest.for_samples(block.range, samples)
+            if block.texture:
+                steps.append((("texture", block.binding), (gl.bind_texture, (block.binding, textures[block]))))
+            elif block.range.size:  # GL refuses an empty range, and no shader can touch one.
+                arguments = GL_SHADER_STORAGE_BUFFER, block.binding, buffers[place.space], place.offset, place.size
                 steps.append((block.binding, (gl.BindBufferRange, arguments)))
         for parameter in program.parameters:
             if (name, parameter) not in uniforms:
@@ -81,7 +90,7 @@ def _steps(
             if call := uniforms[name, parameter]:
                 steps.append(((name, parameter.name), call))
         if program.info.barrier and index:  # The barrier that ended the last run serves the first program.
-            steps.append((None, (gl.MemoryBarrier, (GL_SHADER_STORAGE_BARRIER_BIT,))))
+            steps.append((None, barrier))
         x, y, z = program.num_workgroups
         steps.append((None, (gl.DispatchCompute, (x, y, z * samples))))
         if index in _FLUSH_AFTER and index < len(indices) - 4:

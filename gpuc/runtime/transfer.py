@@ -25,7 +25,8 @@ from gpuc.runtime.gl import (
 )
 
 _TARGET = GL_SHADER_STORAGE_BUFFER
-FLUSH = [1 << 17]
+_WORTH_FLUSHING = 128 << 10
+"""Bytes that take the bus longer than a flush takes the host."""
 
 
 class Transfer(Protocol):
@@ -77,7 +78,7 @@ class _PersistentMaps:
 
     def upload(self, start: int, end: int) -> None:
         self._copy(self._mapped_inputs, self.input_buffer, start, end)
-        if end - start >= FLUSH[0]:
+        if end - start >= _WORTH_FLUSHING:
             self._gl.Flush()
 
     def download(self, size: int) -> None:

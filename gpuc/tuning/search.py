@@ -58,11 +58,9 @@ def _decode(entry: bytes) -> Choice:
     }
 
 
-def _variants(target: Target) -> Iterator[Target]:
-    """Targets that lead to other dispatches: longer and shorter chains, and each kind of relay."""
-    yield target
-    yield from (replace(target, dispatch=target.dispatch * factor, relay_threads=()) for factor in (0.4, 2))
-    yield from (replace(target, relay_threads=(threads,)) for threads in target.relay_threads)
+def _variants(target: Target) -> list[Target]:
+    """Targets that lead to other dispatches: first the given one, then those for shorter and for longer chains."""
+    return [replace(target, dispatch=target.dispatch * factor) for factor in (1, 0.4, 2)]
 
 
 def _search(variants: list[Plan], bench: Bench, progress: Progress) -> Choice:
@@ -71,7 +69,8 @@ def _search(variants: list[Plan], bench: Bench, progress: Progress) -> Choice:
     distinct = list({_outline(plan): n for n, plan in reversed(list(enumerate(variants)))}.values())
     distinct.sort()
     number = distinct[bench.fastest([variants[n] for n in distinct])]
-    plan, schedules = variants[number], {}
+    plan = variants[number]
+    schedules: dict[Kind, Schedule] = {}
     draws = {kind: _unseen(kernel, kind, plan.target) for kernel, kind in kinds_in(plan).items()}
     shares = dict.fromkeys(draws, 1.0)
     for done in range(1, _ROUNDS + 1):
@@ -99,9 +98,7 @@ def _outline(plan: Plan) -> object:
 
 def _unseen(kernel: Kernel, kind: Kind, target: Target) -> Iterator[Schedule]:
     """Likely schedules other than the kernel's own, each once."""
-    _, threads, relayed = kind
-    way = target.as_relay(threads) if relayed else replace(target, threads=threads)
-    seen = {kernel.schedule}
+    way, seen = replace(target, threads=kind[1]), {kernel.schedule}
     for schedule in islice(rank_schedules(kernel.chain, way, np.random.default_rng(0)), 200):
         if schedule not in seen:
             seen.add(schedule)
@@ -111,7 +108,7 @@ def _unseen(kernel: Kernel, kind: Kind, target: Target) -> Iterator[Schedule]:
 def _with_schedules(plan: Plan, schedules: Mapping[Kind, Schedule]) -> Plan:
     kinds = kinds_in(plan)
 
-    def rescheduled(level: tuple[Kernel, ...]) -> tuple[Kernel, ...]:
-        return tuple(Kernel(kernel.chain, schedules.get(kinds[kernel], kernel.schedule)) for kernel in level)
+    def rescheduled(kernel: Kernel) -> Kernel:
+        return Kernel(kernel.chain, schedules.get(kinds[kernel], kernel.schedule))
 
-    return replace(plan, launches=[Launch(tuple(map(rescheduled, launch.levels))) for launch in plan.launches])
+    return replace(plan, launches=[Launch(tuple(map(rescheduled, launch.kernels))) for launch in plan.launches])

@@ -25,13 +25,13 @@ _KERNEL_TOLERANCE = {False: 2e-5, True: 2e-3}
 _MODEL_TOLERANCE = {False: 2e-4, True: 2e-2}
 """By whether halves are stored."""
 
-Kind = tuple[str, int, bool]
-"""Kernels of a kind get the same schedule: their fingerprint, their threads if those are fixed, and if in a relay."""
+Kind = tuple[str, int]
+"""Kernels of a kind get the same schedule: their fingerprint, and their threads if siblings fix those."""
 
 
 def kinds_in(plan: Plan) -> dict[Kernel, Kind]:
     return {
-        kernel: (kernel.chain.fingerprint, launch.threads * (len(launch.kernels) > 1), launch.is_relay)
+        kernel: (kernel.chain.fingerprint, launch.threads * (len(launch.kernels) > 1))
         for launch in plan.launches
         for kernel in launch.kernels
     }
@@ -64,16 +64,14 @@ class Bench:
         """
         kinds = kinds_in(plan)
         entrants = {
-            kernel: [_alone(kernel.chain, each, kind) for each in (kernel.schedule, *rivals.get(kind, ()))]
+            kernel: [Launch((Kernel(kernel.chain, each),)) for each in (kernel.schedule, *rivals.get(kind, ()))]
             for kernel, kind in kinds.items()
         }
-        # The first launch zeroes the relays' counters, so every pass starts with it.
-        launches = [replace(plan.launches[0]), *(launch for each in entrants.values() for launch in each)]
+        launches = [launch for each in entrants.values() for launch in each]
         with self._loaded(replace(plan, launches=launches)) as (probe, assembly):
             programs = dict(zip(launches, assembly.programs, strict=True))
             heats = [
-                [launches[0], *(each[n % len(each)] for each in entrants.values())]
-                for n in range(max(map(len, entrants.values())))
+                [each[n % len(each)] for each in entrants.values()] for n in range(max(map(len, entrants.values())))
             ]
             sweeps = [_time_heats(probe, heats, programs) for _ in _sweeps()]
             times: dict[Kind, np.ndarray] = defaultdict(lambda: np.zeros(1))
@@ -81,7 +79,6 @@ class Bench:
                 times[kinds[kernel]] = times[kinds[kernel]] + [[sweep[one] for one in each] for sweep in sweeps]
 
             hopeful = {kind: challengers(seconds)[:2] for kind, seconds in times.items()}
-            _run(probe, programs[launches[0]])
             for kernel, each in entrants.items():
                 places = list(_results(kernel.chain, plan, assembly))
                 # The plan's own goes last, so that later kernels read its results.
@@ -101,12 +98,6 @@ class Bench:
             yield probe, assembly
 
 
-def _alone(chain: Chain, schedule: Schedule, kind: Kind) -> Launch:
-    _, threads, relayed = kind
-    kernel = Kernel(chain, replace(schedule, threads=threads or schedule.threads))
-    return Launch(((kernel,), ()) if relayed else ((kernel,),))
-
-
 def _sweeps() -> Iterator[int]:
     end = perf_counter() + _SWEEPING_SECONDS
     for n in range(_SWEEPS):
@@ -117,7 +108,7 @@ def _sweeps() -> Iterator[int]:
 def _time_heats(
     probe: Probe, heats: Sequence[Sequence[Launch]], programs: Mapping[Launch, range]
 ) -> dict[Launch, float]:
-    seconds = {}
+    seconds: dict[Launch, float] = {}
     for heat in heats:
         each = probe.time_each(1, [n for launch in heat for n in programs[launch]])
         ends = accumulate(len(programs[launch]) for launch in heat)
@@ -143,17 +134,13 @@ def _results(chain: Chain, plan: Plan, assembly: Assembly) -> Iterator[_Place]:
 def _answer(probe: Probe, programs: range, places: Sequence[_Place]) -> list[np.ndarray]:
     for place, *_ in places:  # Or an entrant that wrote nothing would show the last one's answer.
         probe.write(place, np.full(place.size, 0xFF, np.uint8))
-    _run(probe, programs)
+    for index in programs:
+        probe.run(index)
     return [np.ndarray(shape, dtype, probe.read(place))[:, :columns] for place, dtype, shape, columns in places]
 
 
 def _same(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> bool:
     return all(agree(a, b, _KERNEL_TOLERANCE[b.dtype == HALF]) for a, b in zip(got, want, strict=True))
-
-
-def _run(probe: Probe, programs: range) -> None:
-    for index in programs:
-        probe.run(index)
 
 
 def _seeded_inputs(model: CompiledModel, samples: int) -> dict[str, np.ndarray]:

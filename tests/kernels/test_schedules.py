@@ -20,10 +20,10 @@ from tests.graphs import assert_runs_as_meant, compile_ir, graph_of, large_gpu, 
 
 
 def run_with(graph, schedule_of):
-    target = large_gpu(dispatch=1e9, relay_threads=())
+    target = large_gpu(dispatch=1e9)
     simple = prepare(graph, target)
     chains = form_chains(form_stages(simple.results), target)
-    plan = Plan(simple, [Launch(((Kernel(chain, schedule_of(chain)),),)) for chain in chains], Formats(), target)
+    plan = Plan(simple, [Launch((Kernel(chain, schedule_of(chain)),)) for chain in chains], Formats(), target)
     assert_runs_as_meant(graph, gpuc.load(assemble(plan, CompiledModelOptions(), Origin()).data))
 
 

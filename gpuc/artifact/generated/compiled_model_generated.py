@@ -204,7 +204,7 @@ def ParameterStartValuesVector(builder, numElems): return builder.StartVector(8,
 def ParameterEnd(builder): return builder.EndObject()
 
 
-# A storage block.
+# A storage block, or a buffer texture.
 class Object(object):
     __slots__ = ['_tab']
 
@@ -258,11 +258,20 @@ class Object(object):
             return obj
         return None
 
-def ObjectStart(builder): builder.StartObject(4)
+    # If set, `binding` is a texture unit, and `element_type` is `uint`, `uvec2` or `uvec4`.
+    # Object
+    def Texture(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            return bool(self._tab.Get(flatbuffers.number_types.BoolFlags, o + self._tab.Pos))
+        return False
+
+def ObjectStart(builder): builder.StartObject(5)
 def ObjectAddAccess(builder, access): builder.PrependUint8Slot(0, access, 0)
 def ObjectAddBinding(builder, binding): builder.PrependUint32Slot(1, binding, 0)
 def ObjectAddElementType(builder, elementType): builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(elementType), 0)
 def ObjectAddRange(builder, range): builder.PrependStructSlot(3, flatbuffers.number_types.UOffsetTFlags.py_type(range), 0)
+def ObjectAddTexture(builder, texture): builder.PrependBoolSlot(4, texture, 0)
 def ObjectEnd(builder): return builder.EndObject()
 
 
