@@ -42,7 +42,19 @@ def large_gpu(**changes):
     device = describe_device()
     extensions = target_for_device(device.limits, device.cores, device.vendor, software=False).limits.extensions
     limits = Limits(1024, (1024, 1024, 64), shared_bytes=32 << 10, storage_blocks=8, extensions=extensions)
-    return replace(Target("host", limits, accumulators=16, thrift=0, cores=132), **changes)
+    return replace(Target("host", limits, accumulators=16, winograd=True, thrift=0, cores=132), **changes)
+
+
+def host(**changes):
+    device = describe_device()
+    return replace(target_for_device(device.limits, device.cores, device.vendor, device.software), **changes)
+
+
+def relaying(**changes):
+    """A target on which a dispatch is so dear that relays always win."""
+    # llvmpipe would end a long wait early, so there one workgroup takes every ticket.
+    cores = 1 if describe_device().software else 132
+    return large_gpu(cores=cores, relay_threads=(64, 256), dispatch=1e7, **changes)
 
 
 def assert_runs_as_meant(graph, model=None, feeds=None, tolerance=1e-4):

@@ -3,18 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from itertools import accumulate, pairwise
 
 from gpuc import artifact
 from gpuc.artifact import CompiledModelOptions, Limits, Origin, Range, SerializedCompiledModelBuilder, Space
-from gpuc.compiler.memory import lay_out, lifetimes_in, plan_arena
+from gpuc.compiler.counters import STALLED, add_counters
+from gpuc.compiler.memory import aligned, lay_out, lifetimes_in, plan_arena
 from gpuc.errors import UnsupportedError
 from gpuc.ir import Graph, Tensor
-from gpuc.kernels.allocation import Hazards
+from gpuc.kernels.allocation import Hazards, Lifetime
 from gpuc.kernels.bindings import Dispatch, Placement, bind
 from gpuc.kernels.generator import Body
 from gpuc.kernels.kernel import Launch
-from gpuc.kernels.merging import merge
+from gpuc.kernels.merging import Counters, merge
 from gpuc.kernels.storage import Formats, input_type, pack_constant, word_type
 from gpuc.kernels.target import Target
 
@@ -49,14 +51,17 @@ class TooManyBlocks(UnsupportedError):
 
 
 def assemble(plan: Plan, options: CompiledModelOptions, origin: Origin) -> Assembly:
-    graph, launches = plan.graph, plan.launches
+    graph = plan.graph
+    launches, counters = add_counters(plan.launches, guard=len(graph.results))
     limits, formats, builder = plan.target.limits, plan.formats, SerializedCompiledModelBuilder()
     fed = [port.tensor for port in graph.inputs] + [state.placeholder for state in graph.states]
     inputs, inputs_size = lay_out(Space.INPUTS, (x.size * input_type(x.dtype).itemsize for x in fed))
-    outputs, outputs_size = lay_out(Space.OUTPUTS, (x.size * 4 for x in graph.results))
+    outputs, outputs_size = lay_out(Space.OUTPUTS, [x.size * 4 for x in graph.results] + [16] * bool(counters))
     lifetimes = lifetimes_in([[kernel.chain for kernel in launch.kernels] for launch in launches], formats)
+    for tensor in {each.tensor for each in counters.values()}:
+        lifetimes[tensor] = Lifetime(aligned(formats.bytes_of(tensor)), 0, len(launches) - 1)
     arena, arena_size = plan_arena(lifetimes)
-    bodies = {launch: merge(launch, arena, formats) for launch in launches}
+    bodies = {launch: merge(launch, arena, formats, counters.get(launch)) for launch in launches}
 
     ranges: dict[Tensor | int, Range] = {}
     ranges.update([*zip(fed, inputs, strict=True), *enumerate(outputs), *arena.items()])
@@ -75,7 +80,7 @@ def assemble(plan: Plan, options: CompiledModelOptions, origin: Origin) -> Assem
         arena_size=arena_size,
         inputs_size=inputs_size,
         outputs_size=outputs_size,
-        allocations=_allocations(dispatches, arena),
+        allocations=_allocations(dispatches, arena, counters),
         requires=_requirements(dispatches, max((body.shared_quads for body in bodies.values()), default=0) * 16),
         origin=origin,
     )
@@ -89,7 +94,8 @@ _Dispatches = Sequence[tuple[Launch, Dispatch]]
 
 def _bind_all(bodies: Mapping[Launch, Body], placement: Placement, target: Target) -> _Dispatches:
     def bound(launch: Launch, uniforms: bool) -> list[Dispatch]:
-        return bind(bodies[launch], range(launch.groups), placement, target.limits, uniforms) or []
+        groups = min(launch.groups, target.cores) if launch.is_relay else launch.groups
+        return bind(bodies[launch], range(groups), placement, target.limits, uniforms) or []
 
     general = {launch: bound(launch, uniforms=True) for launch in bodies}
     if unbound := [launch for launch in bodies if not general[launch]]:
@@ -105,21 +111,25 @@ def _add_programs(builder: SerializedCompiledModelBuilder, dispatches: _Dispatch
     hazards = Hazards()
     for n, (launch, dispatch) in enumerate(dispatches):
         barrier = hazards.need_barrier(dispatch.reads, dispatch.writes) or n == 0
-        flops = sum(stage.flops for stage in launch.stages) * dispatch.groups // launch.groups
+        share = 1 if launch.is_relay else Fraction(dispatch.groups, launch.groups)
+        flops = sum(stage.flops for stage in launch.stages) * share
         builder.add_program(
             dispatch.parameters,
             dispatch.objects,
             (launch.threads, 1, 1),
             (dispatch.groups, 1, 1),
             builder.add_shader(dispatch.source),
-            artifact.ProgramInfo(dispatch.reads, dispatch.writes, barrier, launch.origin, flops),
+            artifact.ProgramInfo(dispatch.reads, dispatch.writes, barrier, launch.origin, int(flops)),
         )
 
 
-def _allocations(dispatches: _Dispatches, arena: Mapping[Tensor, Range]) -> tuple[artifact.Allocation, ...]:
+def _allocations(
+    dispatches: _Dispatches, arena: Mapping[Tensor, Range], counters: Mapping[Launch, Counters]
+) -> tuple[artifact.Allocation, ...]:
     programs = defaultdict(list)
     for n, (launch, _) in enumerate(dispatches):
-        for x in (x for stage in launch.stages for x in (*stage.members, *stage.reads)):
+        used = [x for stage in launch.stages for x in (*stage.members, *stage.reads)]
+        for x in [*used, counters[launch].tensor] if launch in counters else used:
             programs[x].append(n)
     return tuple(artifact.Allocation(at.offset, at.size, programs[x][0], programs[x][-1]) for x, at in arena.items())
 
@@ -150,7 +160,8 @@ def _describe_ports(graph: Graph, inputs: Sequence[Range], outputs: Sequence[Ran
             )
             for p in graph.outputs
         ),
-        guards=tuple(artifact.Guard(next(outs).offset, guard.name) for guard in graph.guards),
+        guards=tuple(artifact.Guard(next(outs).offset, guard.name) for guard in graph.guards)
+        + tuple(artifact.Guard(spare.offset, STALLED) for spare in outputs[len(graph.results) :]),
         states=tuple(
             artifact.State(next(ins).offset, next(outs).offset, state.update.size * 4) for state in graph.states
         ),

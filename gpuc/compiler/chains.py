@@ -17,9 +17,10 @@ _LOOK_BACK = 4
 
 def form_chains(stages: Sequence[Stage], target: Target, apart: Container[Tensor] = ()) -> list[Chain]:
     """Each stage joins the chain that made its latest operand, or a later one beside which it can run, or none."""
+    ways = target.ways()
 
     def cycles(chain: Chain) -> float:
-        return choose_schedule(chain, target)[1]
+        return min(choose_schedule(chain, way)[1] for way in ways)
 
     chains: list[Chain] = []
     owners: dict[Tensor, int] = {}

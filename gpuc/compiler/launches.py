@@ -4,25 +4,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuc.compiler.memory import peak_bytes
-from gpuc.kernels.cost import choose_schedule
-from gpuc.kernels.kernel import Chain, Kernel, Launch
+from gpuc.compiler.memory import SPARE_BYTES, Footprint
+from gpuc.compiler.relays import Levels, cut_into_relays
+from gpuc.kernels.cost import choose_schedule, cycles_together
+from gpuc.kernels.kernel import Chain, Kernel, Launch, fit_one_shader
 from gpuc.kernels.storage import Formats
 from gpuc.kernels.target import Target
 
-_MOST_KERNELS = 8
-_LARGEST = 512
-"""Kernels and primitives in a launch. Small shaders compile sooner, and in parallel."""
-_SPARE_BYTES = 6 << 20
-"""An arena this small is no reason to do without a faster order."""
-
 
 def form_launches(chains: Sequence[Chain], target: Target, formats: Formats) -> list[Launch]:
-    return [launch for level in _in_levels(chains, formats) for launch in _side_by_side(level, target)]
+    launches = []
+    for levels, way in cut_into_relays(_in_levels(chains, formats), target, formats):
+        launches += [_launch(levels, way)] if len(levels) > 1 else _side_by_side(levels[0], target)
+    return launches
 
 
 def one_launch_each(chains: Sequence[Chain], target: Target) -> list[Launch]:
-    return [_launch([chain], target) for chain in chains]
+    return [_launch([[chain]], target) for chain in chains]
 
 
 def _in_levels(chains: Sequence[Chain], formats: Formats) -> list[list[Chain]]:
@@ -49,30 +47,28 @@ def _in_levels(chains: Sequence[Chain], formats: Formats) -> list[list[Chain]]:
         return [levels[number] for number in sorted(levels)]
 
     orders = [arranged(numbers) for numbers in (early, late, given, range(len(chains)))]
-    peaks = [peak_bytes(levels, formats) for levels in orders]
+    peaks = [Footprint(levels, formats).peak for levels in orders]
     return next(
-        levels for levels, peak in zip(orders, peaks, strict=True) if peak <= max(1.25 * peaks[-1], _SPARE_BYTES)
+        levels for levels, peak in zip(orders, peaks, strict=True) if peak <= max(1.25 * peaks[-1], SPARE_BYTES)
     )
 
 
 def _side_by_side(level: Sequence[Chain], target: Target) -> list[Launch]:
     """Independent chains share a dispatch, and so a workgroup size, where that costs less than one each."""
 
-    def cycles(chains: Sequence[Chain], way: Target) -> float:
-        return way.dispatch + sum(choose_schedule(chain, way)[1] - way.dispatch for chain in chains)
-
     def best_way(chains: Sequence[Chain]) -> Target:
         sizes = sorted({choose_schedule(chain, target)[0].threads for chain in chains})
         ways = [replace(target, threads=n) for n in sizes] if len(chains) > 1 else [target]
-        return min(ways, key=lambda way: cycles(chains, way))
+        return min(ways, key=lambda way: cycles_together(chains, way))
 
     def gains(chains: Sequence[Chain], chain: Chain) -> bool:
         joined = [*chains, chain]
-        if len(joined) > _MOST_KERNELS or sum(stage.size for each in joined for stage in each.stages) > _LARGEST:
+        if not fit_one_shader(joined):
             return False
         way = best_way(joined)
-        small = _launch(joined, way).groups <= min(16 * target.cores, target.limits.workgroup_count[0])
-        return small and cycles(joined, way) < cycles(chains, best_way(chains)) + cycles([chain], target)
+        small = _launch([joined], way).groups <= min(16 * target.cores, target.limits.workgroup_count[0])
+        apart = cycles_together(chains, best_way(chains)) + cycles_together([chain], target)
+        return small and cycles_together(joined, way) < apart
 
     launches: list[list[Chain]] = []
     for chain in level:
@@ -80,8 +76,8 @@ def _side_by_side(level: Sequence[Chain], target: Target) -> list[Launch]:
             launches[-1].append(chain)
         else:
             launches.append([chain])
-    return [_launch(chains, best_way(chains)) for chains in launches]
+    return [_launch([chains], best_way(chains)) for chains in launches]
 
 
-def _launch(chains: Sequence[Chain], way: Target) -> Launch:
-    return Launch(tuple(Kernel(chain, choose_schedule(chain, way)[0]) for chain in chains))
+def _launch(levels: Levels, way: Target) -> Launch:
+    return Launch(tuple(tuple(Kernel(chain, choose_schedule(chain, way)[0]) for chain in level) for level in levels))

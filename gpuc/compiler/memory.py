@@ -9,6 +9,9 @@ from gpuc.kernels.allocation import Lifetime, allocate
 from gpuc.kernels.kernel import Chain
 from gpuc.kernels.storage import Formats
 
+SPARE_BYTES = 6 << 20
+"""An arena this small is no reason to do without a faster order or a longer relay."""
+
 Steps = Sequence[Sequence[Chain]]
 """The chains of a step may run at the same time, so their tensors share no memory."""
 
@@ -41,10 +44,17 @@ def plan_arena(lifetimes: Mapping[Tensor, Lifetime]) -> tuple[dict[Tensor, Range
     return {x: Range(Space.ARENA, offsets[x], lifetime.size) for x, lifetime in lifetimes.items()}, size
 
 
-def peak_bytes(steps: Steps, formats: Formats) -> int:
-    """The most that are alive at once."""
-    changes = [0] * (len(steps) + 1)
-    for lifetime in lifetimes_in(steps, formats).values():
-        changes[lifetime.first] += lifetime.size
-        changes[lifetime.last + 1] -= lifetime.size
-    return max(accumulate(changes))
+class Footprint:
+    """How many bytes would be alive if some consecutive steps were one."""
+
+    def __init__(self, steps: Steps, formats: Formats) -> None:
+        self._numbers = {chains[0]: n for n, chains in enumerate(steps)}
+        born, dead = [0] * len(steps), [0] * (len(steps) + 1)
+        for lifetime in lifetimes_in(steps, formats).values():
+            born[lifetime.first] += lifetime.size
+            dead[lifetime.last + 1] += lifetime.size
+        self._born, self._dead = list(accumulate(born)), list(accumulate(dead))
+        self.peak = max((self.of([step]) for step in steps), default=0)
+
+    def of(self, steps: Steps) -> int:
+        return self._born[self._numbers[steps[-1][0]]] - self._dead[self._numbers[steps[0][0]]]

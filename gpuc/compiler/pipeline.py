@@ -4,6 +4,7 @@ from collections.abc import Container, Sequence
 
 from gpuc import ir
 from gpuc.artifact import CompiledModelOptions, Origin
+from gpuc.compiler.algorithms import use_winograd
 from gpuc.compiler.assembly import Plan, TooManyBlocks, assemble
 from gpuc.compiler.chains import form_chains
 from gpuc.compiler.launches import form_launches, one_launch_each
@@ -18,13 +19,14 @@ from gpuc.passes import passes_for
 
 
 def compile_graph(graph: Graph, target: Target, options: CompiledModelOptions, origin: Origin) -> bytes:
-    return compile_prepared(prepare(graph, target), target, options, origin)[1]
+    return compile_prepared(prepare(graph, target, options.precision), target, options, origin)[1]
 
 
-def prepare(graph: Graph, target: Target) -> Graph:
+def prepare(graph: Graph, target: Target, precision: str = "fp32") -> Graph:
     for run_pass in passes_for(target.limits):
         graph = run_pass(graph)
-    return graph
+    # Stored as halves, Winograd's large intermediate values would cost more digits than a plain convolution's.
+    return use_winograd(graph, target) if target.winograd and precision == "fp32" else graph
 
 
 def compile_prepared(graph: Graph, target: Target, options: CompiledModelOptions, origin: Origin) -> tuple[Plan, bytes]:
@@ -56,7 +58,7 @@ def _bytes_at_most(graph: Graph, chains: Sequence[Chain], formats: Formats) -> i
     constants = [x for x in ir.ancestors(graph.results) if isinstance(x.op, ir.Constant) and x.size > 1]
     arena = lifetimes_in([[chain] for chain in chains], formats).values()
     return max(
-        sum(aligned(x.size * 4) for x in ends),
+        sum(aligned(x.size * 4) for x in ends) + aligned(1),
         sum(aligned(formats.bytes_of(x) + 16 * x.shape[-1]) for x in constants),
-        sum(lifetime.size for lifetime in arena),
+        sum(lifetime.size for lifetime in arena) + aligned(256 * len(chains)),
     )

@@ -1,20 +1,17 @@
 """The GLSL of storage blocks and buffer textures, and of the functions through which kernels reach them."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuc.artifact.records import Access, Object, Range
-from gpuc.kernels.storage import HALF, Accessor, from_bits, to_bits
-from gpuc.kernels.target import HALVES
+from gpuc.kernels.storage import HALF, Accessor, Sharing, from_bits, to_bits
 
 _WORDS = {4: "uint", 8: "uvec2", 16: "uvec4"}
 """The type that holds so many bytes."""
 
-_PACK_NATIVELY = """uvec2 pack_halves(vec4 v) {
-    return uvec2(packFloat2x16(f16vec2(v.xy)), packFloat2x16(f16vec2(v.zw)));
-}"""
 # packHalf2x16 may truncate, which would shrink every layer's results a little. So round to a half first.
-_PACK_PORTABLY = """uvec2 pack_halves(vec4 v) {
+# GL_NV_gpu_shader5 has a conversion that rounds, but with it NVIDIA's driver 580 gave wrong results in some shaders.
+PACK_HALVES = """uvec2 pack_halves(vec4 v) {
     v += uintBitsToFloat(floatBitsToUint(v) & 0xFF800000u) * 0.00048828125;
     v = uintBitsToFloat(floatBitsToUint(v) & 0xFFFFE000u);
     return uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw));
@@ -27,6 +24,7 @@ class Block:
     window: Range
     access: Access
     stride: int
+    sharing: Sharing = Sharing.NONE
     texture: bool = False
 
     @staticmethod
@@ -47,14 +45,10 @@ class Block:
         if self.texture:
             return f"layout(binding = {self.binding}) uniform highp usamplerBuffer {self.array};"
         access = {Access.READ: "readonly", Access.WRITE: "writeonly", Access.READ_WRITE: ""}[self.access]
-        qualifiers = " ".join(filter(None, ["restrict", access]))
+        # NVIDIA's driver ignores `coherent` beside `restrict`.
+        qualifiers = " ".join(filter(None, ["coherent" if self.sharing else "restrict", access]))
         members = f"{{ {_WORDS[self.stride]} {self.array}[]; }}"
         return f"layout(std430, binding = {self.binding}) {qualifiers} buffer Block{self.binding} {members};"
-
-
-def packing_of_halves(offered: Container[str]) -> tuple[str, set[str]]:
-    """The function `pack_halves`, and the extensions that it needs."""
-    return (_PACK_NATIVELY, {HALVES}) if HALVES in offered else (_PACK_PORTABLY, set())
 
 
 def define_accessor(accessor: Accessor, choices: Sequence[tuple[int, Block, str]]) -> str:
@@ -63,7 +57,7 @@ def define_accessor(accessor: Accessor, choices: Sequence[tuple[int, Block, str]
     earlier = [
         f"if (i < {end}) {{ {code} }} else " for (end, _, _), code in zip(choices[:-1], statements, strict=False)
     ]
-    result = "void" if accessor.writes else accessor.type
+    result = "void" if accessor.writes and accessor.sharing != Sharing.ATOMIC else accessor.type
     parameters = f"int i, {accessor.type} value" if accessor.writes else "int i"
     return f"{result} {accessor.name}({parameters}) {{ {''.join(earlier)}{statements[-1]} }}"
 
@@ -79,6 +73,8 @@ def _access(accessor: Accessor, block: Block, address: str) -> str:
             return f"uvec2 bits = {bits}; return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y));"
         return f"return {from_bits(bits, accessor.type)};"
     bits = "pack_halves(value)" if accessor.dtype == HALF else to_bits("value", accessor.type)
+    if accessor.sharing == Sharing.ATOMIC:
+        return f"return int(atomicAdd({places[0]}, {bits}));"
     if count == 1:
         return f"{places[0]} = {bits};"
     each = block.stride // 4

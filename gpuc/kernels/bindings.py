@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from gpuc.artifact.records import ALIGNMENT, TEXTURES, Access, Limits, Object, Parameter, Range, Space
 from gpuc.ir import Tensor
 from gpuc.ir.index import variable
-from gpuc.kernels.accessors import Block, define_accessor, packing_of_halves
+from gpuc.kernels.accessors import PACK_HALVES, Block, define_accessor
 from gpuc.kernels.generator import Body
-from gpuc.kernels.storage import HALF, Accessor
+from gpuc.kernels.storage import HALF, Accessor, Sharing
 from gpuc.kernels.target import DIRECTIVES
 
 _MOST_PARAMETERS = 64
 """Past this many, offsets as uniforms would strain ES 3.1's minimum."""
+_VARYING = {"group", "thread", "item"}
+"""The variables that no unrolling makes constant."""
 
 
 @dataclass(frozen=True)
@@ -98,18 +100,18 @@ def _blocks(
     # A buffer keeps its own binding point where it can, so that nothing is rebound between dispatches.
     spaces = [window.space for window in windows]
     bindings = [int(space) for space in spaces] if len(set(spaces)) == len(spaces) else range(len(windows))
-    blocks = {}
+    blocks: dict[tuple[str, Range], Block] = {}
     for binding, window in zip(bindings, windows, strict=True):
         users = [accessor for accessor, span in zip(accessors, spans, strict=True) if span.overlaps(window)]
-        stored = [accessor for accessor in users if accessor.writes or not textures]
-        modes = {Access.WRITE if accessor.writes else Access.READ for accessor in stored}
-        access = modes.pop() if len(modes) == 1 else Access.READ_WRITE
-        for accessor in users:
-            blocks[accessor.name, window] = (
-                Block(binding, window, access, min(each.stride for each in stored))
-                if accessor.writes or not textures
-                else Block.as_texture(binding, window, accessor.stride)
-            )
+        sampled = [accessor for accessor in users if textures and not accessor.writes and not accessor.sharing]
+        blocks |= {(accessor.name, window): Block.as_texture(binding, window, accessor.stride) for accessor in sampled}
+        for sharing in Sharing:
+            if alike := [each for each in users if each.sharing == sharing and (each.name, window) not in blocks]:
+                modes = {Access.WRITE if accessor.writes else Access.READ for accessor in alike}
+                access = modes.pop() if len(modes) == 1 and sharing != Sharing.ATOMIC else Access.READ_WRITE
+                number = len(Space) + sharing - 1 if sharing else binding
+                block = Block(number, window, access, min(accessor.stride for accessor in alike), sharing)
+                blocks |= {(accessor.name, window): block for accessor in alike}
     return blocks
 
 
@@ -125,14 +127,15 @@ def _dispatch(
     seen = _blocks(body.accessors, spans, windows, TEXTURES in limits.extensions)
     blocks = list(dict.fromkeys(seen.values()))
     first = f" + {offsets.code(groups.start)}" if groups.start else ""
-    functions, extensions = [], body.extensions | {TEXTURES for block in blocks if block.texture}
-    if any(accessor.writes and accessor.dtype == HALF for accessor in body.accessors):
-        packing, needs = packing_of_halves(limits.extensions)
-        functions, extensions = [packing], extensions | needs
+    extensions = body.extensions | {TEXTURES for block in blocks if block.texture}
+    functions = [PACK_HALVES] * any(accessor.writes and accessor.dtype == HALF for accessor in body.accessors)
     for accessor, span in zip(body.accessors, spans, strict=True):
         start, choices = placement.ranges[accessor.key].offset, []
         for window in filter(span.overlaps, windows):
             address = f"{offsets.code((start - window.offset) // accessor.stride)} + i"
+            if any(_VARYING.isdisjoint(each.variables) for each in accessor.addresses):
+                # This adds 0. NVIDIA's compiler takes minutes over a large constant index into an unsized array.
+                address += " + int(gl_WorkGroupID.y)"
             if placement.dynamic_batch and window.space != Space.CONSTANTS:
                 address += f" + int(gl_WorkGroupID.z) * {window.size // accessor.stride}"
             choices.append(((window.end - start) // accessor.stride, seen[accessor.name, window], address))

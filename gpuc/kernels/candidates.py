@@ -42,6 +42,8 @@ class Job:
     band: int
     works: tuple[Work, ...]
     shared_quads: int
+    traffic: int
+    """The elements that it must read from other kernels, and leave for them."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ class Grid:
 
 
 def job_of(chain: Chain) -> Job:
-    return Job(chain.rows, chain.band, tuple(_work(chain, stage) for stage in chain.stages), chain.shared_plan[1])
+    works = tuple(_work(chain, stage) for stage in chain.stages)
+    passed = {*chain.reads, *(stage.root for stage in chain.stages if chain.is_leaf(stage))} - chain.shared.keys()
+    return Job(chain.rows, chain.band, works, chain.shared_plan[1], sum(x.size for x in passed))
 
 
 def _work(chain: Chain, stage: Stage) -> Work:

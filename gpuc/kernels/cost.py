@@ -20,20 +20,15 @@ from gpuc.kernels.target import Target
 _MOST_STEPS = 8192
 """Of all one thread's loops together. llvmpipe silently ends them at 65,535."""
 
-FIT: dict = {}
-
-
-def F(name, value):
-    return FIT.setdefault(name, value)
-
-
-def _unfit(fits, cycles):
-    return np.where(fits, cycles, np.inf)
-
 
 def choose_schedule(chain: Chain, target: Target) -> tuple[Schedule, float]:
     """The best schedule, and its cycles with the dispatch. They are infinite if the chain does not fit the target."""
     return _choose(job_of(chain), target)
+
+
+def cycles_together(chains: Sequence[Chain], target: Target) -> float:
+    """For independent chains in one dispatch."""
+    return target.dispatch + sum(choose_schedule(chain, target)[1] - target.dispatch for chain in chains)
 
 
 def rank_schedules(chain: Chain, target: Target, rng: np.random.Generator) -> Iterator[Schedule]:
@@ -72,7 +67,8 @@ def _search(job: Job, target: Target, rng: np.random.Generator | None = None) ->
     tiles = tuple(estimates.tiles[best[s, t, 0]] for estimates, best in choices)
     items = max(int(estimates.items[s, t, best[s, t, 0]]) for estimates, best in choices)
     threads = target.threads or min(grid.threads[t], -(-items // target.subgroup) * target.subgroup)
-    return Schedule(threads, grid.rows[s], grid.column_groups[s], tiles), cycles[s, t] + target.dispatch
+    total = cycles[s, t] + target.dispatch + 4 * job.traffic / target.traffic
+    return Schedule(threads, grid.rows[s], grid.column_groups[s], tiles), total
 
 
 def _groups(grid: Grid) -> np.ndarray:
@@ -129,36 +125,27 @@ def _estimate(work: Work, grid: Grid, target: Target) -> _Estimates:
 def _with_epilogue(work: Work, grid: Grid, t: _Tiling, loop: _Loop, target: Target) -> Sequence[np.ndarray]:
     parted = (t.split > 1) & (t.subgroup == 0)
     finishers, each = np.where(parted, t.results, t.items), np.where(parted, 1, t.m * t.n)
-    finish = (
-        each * (F("ep_op", 3.7) * work.epilogue.operations + F("ep_load", 5.8) * work.epilogue.loads + target.store)
-        + F("ep_row", 18) * t.m
-    )
-    finish = (
-        finish
-        + parted * (F("part", 7.3) * t.split + F("parted", 19))
-        + t.subgroup * F("shuffle", 22) * np.log2(t.split)
-    )
-    finish_loads = (each * (work.epilogue.loads + 1) + parted * F("part_load", 1.8) * t.split) * target.least_load
+    finish = each * (3.5 * work.epilogue.operations + 5.6 * work.epilogue.loads + target.store) + 17 * t.m
+    finish = finish + parted * (6.8 * t.split + 18) + t.subgroup * 24 * np.log2(t.split)
+    finish_loads = (each * (work.epilogue.loads + 1) + parted * 1.9 * t.split) * target.least_load
     passes = np.ceil(finishers / t.threads)
-    latency = loop.latency + passes * (
-        finish * target.stall + (work.epilogue.loads > 0) * F("ep_wait", 0.28) * target.latency
-    )
+    latency = loop.latency + passes * (finish * target.stall + (work.epilogue.loads > 0) * 0.26 * target.latency)
     latency = latency + target.barrier * (parted + np.float32(not work.leaf))
-    quads_moved = loop.quads_moved + t.results * (F("stored", 1) * work.leaf + (work.epilogue.loads > 1))
+    quads_moved = loop.quads_moved + t.results * (work.leaf + (work.epilogue.loads > 1))
     busy = loop.busy + np.ceil(finishers / target.subgroup) * np.maximum(finish / target.issue, finish_loads)
     busy = busy + 16 * quads_moved / target.bandwidth
     busy = busy + target.sharing * t.results * (parted * t.split + (not work.leaf)) / target.subgroup
 
     share = _groups(grid) / target.cores
-    resident = np.minimum(target.registers / (F("regs", 1.4) * loop.registers), target.resident_threads)
+    resident = np.minimum(target.registers / (1.4 * loop.registers), target.resident_threads)
     waves = np.maximum(np.ceil(share) / np.maximum(np.floor(resident / t.threads), 1), 1)
     waiting, working = waves * latency, (np.ceil(share) + share * target.thrift) * busy
-    cycles = np.maximum(waiting, working) + F("overlap", 0.73) * np.minimum(waiting, working)
+    cycles = np.maximum(waiting, working) + 0.65 * np.minimum(waiting, working)
     text = loop.loads_in_text + t.m * t.n + each * work.epilogue.loads + parted * t.split
     cycles = cycles + target.code * text
     fits = loop.fits & (t.owned % t.m == 0) & (t.threads * loop.registers <= target.registers)
     return np.broadcast_arrays(
-        _unfit(fits, cycles),
+        np.where(fits, cycles, np.inf),
         loop.steps + passes * t.split,
         np.where(t.depth, t.threads, np.maximum(t.items, finishers)),
         np.maximum(t.results * t.split * parted, loop.scratch_quads),
@@ -183,9 +170,9 @@ def _direct_loop(work: Work, t: _Tiling, target: Target) -> _Loop:
     line = np.where(t.slides, loop.outer[-1] if loop.outer else 1, 1)
     taps = outer if loop.splits_columns else np.ceil(outer / line / t.split)
     if loop.splits_columns:  # The elements of a last, partial quad take a step each.
-        steps = taps * (np.ceil(loop.columns // 4 / t.split) + loop.columns % 4 * F("tail", 0.32))
+        steps = taps * (np.ceil(loop.columns // 4 / t.split) + loop.columns % 4 * 0.29)
     else:
-        steps = taps * max(loop.columns // 4 + loop.columns % 4 * F("tail", 0.32), not loop.columns)
+        steps = taps * max(loop.columns // 4 + loop.columns % 4 * 0.29, not loop.columns)
     # The windows of neighbouring rows overlap, and the cache serves what they share.
     fetched = (outer if outer > 49 else outer**0.5) * inner * (not work.from_shared)
     if work.contracts:
@@ -196,14 +183,11 @@ def _direct_loop(work: Work, t: _Tiling, target: Target) -> _Loop:
         step = _reduction_step(work, t, line, target)
         weights, activations = 0, t.results * fetched
     subgroups, passes = np.ceil(t.items / subgroup), np.ceil(t.items / t.threads)
-    instructions = (
-        step.arithmetic + target.load * step.loads + F("step", 20) + F("tap", 7.7) * t.m * taps / steps * (outer > 1)
-    )
+    instructions = step.arithmetic + target.load * step.loads + 17 + 7.6 * t.m * taps / steps * (outer > 1)
     waits = np.maximum(steps * step.far_loads / np.maximum(step.far_loads, target.loads_in_flight), step.far_loads > 0)
     return _Loop(
-        latency=passes * (waits * target.latency + (steps * instructions + F("start", 17)) * target.stall),
-        busy=subgroups
-        * (steps * np.maximum(instructions / target.issue, step.load_cycles) + F("start", 17) / target.issue),
+        latency=passes * (waits * target.latency + (steps * instructions + 16) * target.stall),
+        busy=subgroups * (steps * np.maximum(instructions / target.issue, step.load_cycles) + 16 / target.issue),
         quads_moved=weights + activations,
         registers=24 + 4 * t.m * t.n + np.minimum(2 * step.loads, 128),
         steps=passes * steps,
@@ -220,7 +204,7 @@ def _contraction_step(work: Work, t: _Tiling, target: Target) -> _Step:
     rows = np.minimum(np.ceil(target.subgroup / t.across), t.down) * (not work.from_shared)
     right_lines = np.ceil(np.minimum(t.across, target.subgroup) / 8) * parts
     return _Step(
-        16 * t.m * t.n + F("op", 3.8) * (t.m * left.operations + 4 * t.n * copies * right.operations),
+        16 * t.m * t.n + 3.4 * (t.m * left.operations + 4 * t.n * copies * right.operations),
         left_loads + right_loads,
         left_loads * (not work.from_shared) + right_loads,
         left_loads * _load_cycles(rows * np.ceil(parts / 8), target) + right_loads * _load_cycles(right_lines, target),
@@ -234,7 +218,7 @@ def _reduction_step(work: Work, t: _Tiling, line: np.ndarray, target: Target) ->
     loads = own * max(effort.loads - 1, 1) + line * (effort.loads > 1)  # A tile's rows share their weights.
     adjacent = t.across * (t.split if work.loop.columns else 1)
     lines = target.subgroup / np.clip(adjacent, 2, 8) * far
-    arithmetic = F("red_op", 4.3) * (t.m * line + own * effort.operations)
+    arithmetic = 4.4 * (t.m * line + own * effort.operations)
     return _Step(arithmetic, loads, loads * far, loads * _load_cycles(lines, target))
 
 
@@ -247,28 +231,24 @@ def _staged_loop(work: Work, t: _Tiling, target: Target) -> _Loop:
     pieces, steps = np.ceil(prod(loop.outer) * loop.columns / (4 * t.depth)), t.depth / t.split
     lefts, rights = t.owned * t.depth, 4 * t.depth * t.across * t.n
     # Quads that straddle two taps of a window are gathered element by element.
-    gathers = F("gather", 4) if loop.outer and loop.columns % 4 else 1
-    left_work = gathers * (F("s_left", 26) * left.loads + 4 * left.operations + F("s_tap", 39) * bool(loop.outer))
-    right_work = F("s_right", 13) * right.loads + 4 * right.operations
+    gathers = 3.6 if loop.outer and loop.columns % 4 else 1
+    left_work = gathers * (31 * left.loads + 4 * left.operations + 44 * bool(loop.outer))
+    right_work = 14 * right.loads + 4 * right.operations
     own_lefts, own_rights = np.ceil(lefts / t.threads), np.ceil(rights / t.threads)
     loads = t.m + 4 * t.n
-    multiplying = steps * (16 * t.m * t.n + F("s_load", 1.9) * loads) + F("s_piece", 21)
+    multiplying = steps * (16 * t.m * t.n + 1.8 * loads) + 21
     instructions = own_lefts * left_work + own_rights * right_work + multiplying
-    piece = np.maximum(
-        instructions * target.stall * F("s_stall", 1.5), target.latency * F("s_wait", 2.3)
-    ) + 2 * target.barrier * F("s_barrier", 1.3)
+    piece = np.maximum(instructions * target.stall * 1.4, target.latency * 2.3) + 2 * target.barrier * 1.4
     subgroups, fetches = np.ceil(t.items / target.subgroup), own_lefts + own_rights
     issuing = (
-        (subgroups * multiplying + (lefts * left_work + rights * right_work) / target.subgroup)
-        / target.issue
-        * F("s_issue", 1.1)
+        (subgroups * multiplying + (lefts * left_work + rights * right_work) / target.subgroup) / target.issue * 0.9
     )
-    loading = subgroups * steps * loads * target.least_load * F("s_lds", 0.57)
-    copying = (lefts * gathers + rights) / target.subgroup * target.least_load * F("s_copy", 3.1)
+    loading = subgroups * steps * loads * target.least_load * 0.4
+    copying = (lefts * gathers + rights) / target.subgroup * target.least_load * 3.4
     return _Loop(
-        latency=pieces * piece + target.latency * F("s_first", 3),
+        latency=pieces * piece + target.latency * 4.2,
         busy=pieces * np.maximum(issuing, loading + copying),
-        quads_moved=pieces * (lefts + rights) * F("s_moved", 0.85),
+        quads_moved=pieces * (lefts + rights) * 0.88,
         registers=24 + 4 * t.m * t.n + 2 * loads + 5 * fetches,
         steps=pieces * (steps + 1),
         loads_in_text=2 * fetches + steps * loads,

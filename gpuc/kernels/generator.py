@@ -31,10 +31,15 @@ class Body:
     extensions: frozenset[str]
 
 
-def generate(kernel: Kernel, in_arena: Container[Tensor], formats: Formats, prefix: str = "") -> Body:
-    """`in_arena` holds the tensors that other kernels read. `prefix` starts the name of each accessor."""
+def generate(
+    kernel: Kernel, in_arena: Container[Tensor], formats: Formats, relayed: Container[Tensor] = (), prefix: str = ""
+) -> Body:
+    """`in_arena` holds the tensors that other kernels read, and `relayed` those that they read in the same dispatch.
+
+    `prefix` starts the name of each accessor.
+    """
     writer, hazards = Writer(), Hazards()
-    storage = Storage(writer, formats, prefix)
+    storage = Storage(writer, formats, relayed, prefix)
     shared_quads = 0
     for stage, tile in zip(kernel.chain.stages, kernel.schedule.tiles, strict=True):
         stage_writer = _StageWriter(Frame(kernel, stage, tile, writer, storage), in_arena, hazards)

@@ -5,7 +5,7 @@ axes give the rows (pixels or tokens). A workgroup owns a few rows and takes the
 what passes between stages in shared memory.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -17,6 +17,9 @@ from gpuc.ir import Expr, Tensor
 from gpuc.kernels.allocation import Lifetime, allocate
 
 _WIDEST_WINDOW = 7
+_MOST_KERNELS = 8
+_LARGEST = 512
+"""Kernels and primitives in a shader. Small ones compile sooner, and in parallel."""
 
 
 def rows_of(x: Tensor) -> int:
@@ -215,6 +218,10 @@ class Chain:
         return self.shared.keys().isdisjoint(stage.members)
 
 
+def fit_one_shader(chains: Sequence[Chain]) -> bool:
+    return len(chains) <= _MOST_KERNELS and sum(stage.size for chain in chains for stage in chain.stages) <= _LARGEST
+
+
 @dataclass(frozen=True)
 class Tile:
     """A thread computes `rows` by `quads` results, over one of `split` interleaved parts of the loop."""
@@ -252,9 +259,24 @@ class Kernel:
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """The kernels of one dispatch, which are independent of each other."""
+    """The kernels of one dispatch. Those of a level are independent of each other, and may read the earlier levels.
 
-    kernels: tuple[Kernel, ...]
+    A launch of several levels is a relay, whose workgroups wait for each other.
+    """
+
+    levels: tuple[tuple[Kernel, ...], ...]
+
+    @staticmethod
+    def of(*kernels: Kernel) -> "Launch":
+        return Launch((kernels,))
+
+    @property
+    def is_relay(self) -> bool:
+        return len(self.levels) > 1
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for level in self.levels for kernel in level]
 
     @property
     def stages(self) -> list[Stage]:

@@ -7,6 +7,7 @@ outputs are dense. Every address is proved to lie within its tensor, or else cla
 
 from collections.abc import Container
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 import numpy as np
 
@@ -69,6 +70,15 @@ def pack_constant(x: Tensor, dtype: np.dtype) -> np.ndarray:
     return np.ascontiguousarray(packed.reshape(-1, together, quads_of(x), 4).swapaxes(1, 2))
 
 
+class Sharing(IntEnum):
+    """Whether memory is used by several workgroups of one dispatch."""
+
+    NONE = 0
+    COHERENT = 1
+    ATOMIC = 2
+    """A store adds to what is there, and gives the old value."""
+
+
 @dataclass
 class Accessor:
     """A GLSL function that loads or stores one value, or four, of a tensor. Its body is written once all is placed."""
@@ -81,6 +91,7 @@ class Accessor:
     wide: bool
     writes: bool
     addresses: list[Expr] = field(default_factory=list)
+    sharing: Sharing = Sharing.NONE
 
     @property
     def type(self) -> str:
@@ -104,9 +115,9 @@ def to_bits(code: str, type_name: str) -> str:
 
 
 class Storage:
-    def __init__(self, writer: Writer, formats: Formats, prefix: str) -> None:
+    def __init__(self, writer: Writer, formats: Formats, relayed: Container[Tensor | int], prefix: str) -> None:
         self.accessors: dict[tuple[Tensor | int, bool, bool], Accessor] = {}
-        self._writer, self._formats, self._prefix = writer, formats, prefix
+        self._writer, self._formats, self._relayed, self._prefix = writer, formats, relayed, prefix
 
     def load(self, x: Tensor, index: Index, shared_row: Expr | None = None) -> Value:
         """`shared_row` is where the indexed row starts, if the tensor is in shared memory."""
@@ -203,7 +214,8 @@ class Storage:
         """A call of the tensor's accessor, up to its closing bracket."""
         if (key, wide, writes) not in self.accessors:
             name = self._writer.name(self._prefix + ("store_" if writes else "load_") + space.name.lower())
-            self.accessors[key, wide, writes] = Accessor(name, space, key, dtype, wide, writes)
+            sharing = Sharing.COHERENT if key in self._relayed else Sharing.NONE
+            self.accessors[key, wide, writes] = Accessor(name, space, key, dtype, wide, writes, sharing=sharing)
         accessor = self.accessors[key, wide, writes]
         accessor.addresses.append(address)
         return f"{accessor.name}({self._writer.index(address)}"

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from gpuc.artifact.records import TEXTURES, Limits
 
 SUBGROUPS = "GL_KHR_shader_subgroup"
-HALVES = "GL_NV_gpu_shader5"
-DIRECTIVES = {SUBGROUPS: "GL_KHR_shader_subgroup_clustered", HALVES: HALVES, TEXTURES: TEXTURES}
+DIRECTIVES = {SUBGROUPS: "GL_KHR_shader_subgroup_clustered", TEXTURES: TEXTURES}
 """The extensions that shaders can use, each with its name in GLSL."""
 
 
@@ -21,6 +20,12 @@ class Target:
     """The most vec4 sums that a thread keeps. Mobile GPUs spill registers with more."""
     narrow_weights: bool = True
     """Whether unpacking halves is cheaper than loading twice the bytes."""
+    winograd: bool = False
+    """Whether arithmetic is dear enough beside memory to consider Winograd's convolution."""
+    relays: bool = False
+    """Whether a workgroup that has started keeps running, so that the tuner may let others wait for it."""
+    relay_threads: tuple[int, ...] = ()
+    """The workgroup sizes of the relays to consider."""
     thrift: float = 0.5
     """How much work counts even where a core would otherwise idle, since the real device may have far fewer."""
     cores: int = 128
@@ -29,26 +34,30 @@ class Target:
     registers: int = 65536
     resident_threads: int = 1024
     """With the registers, this bounds how many workgroups a core runs at once."""
-    issue: float = 3.9
+    issue: float = 3.2
     """Instructions that a core starts in a cycle, each for a whole subgroup."""
-    stall: float = 1.7
+    stall: float = 1.8
     """From one instruction of a thread to its next."""
     load: float = 9.3
-    store: float = 7.7
+    store: float = 7.6
     """In instructions, with the arithmetic for the address."""
-    line: float = 1
+    line: float = 0.92
     """What a subgroup's load takes for each 128 bytes that it touches."""
-    least_load: float = 4.2
-    bandwidth: float = 150
+    least_load: float = 4.8
+    bandwidth: float = 180
     """Bytes that reach a core from memory in a cycle."""
-    latency: float = 420
+    traffic: float = 3000
+    """And bytes that all the cores together pass from one kernel to the next."""
+    latency: float = 410
     loads_in_flight: float = 10
-    barrier: float = 53
+    barrier: float = 51
     sharing: float = 0
     """What a subgroup pays to pass a quad through shared memory, beyond its instructions."""
-    launch: float = 55
+    launch: float = 49
     """Of one workgroup."""
     dispatch: float = 11_000
+    handover: float = 2000
+    """From one level of a relay to the next."""
     code: float = 1.8
     """What each load or store in a shader's text is charged, for fetching it or for the driver's compiling it."""
     threads: int = 0
@@ -56,7 +65,18 @@ class Target:
 
     def for_batches(self) -> "Target":
         """The share of the device that each sample has in a batch of middling size."""
-        return replace(self, cores=max(self.cores // 16, 1), dispatch=self.dispatch / 16)
+        return replace(
+            self, cores=max(self.cores // 16, 1), dispatch=self.dispatch / 16, traffic=self.traffic / 16, relays=False
+        )
+
+    def ways(self) -> list["Target"]:
+        """The device as a kernel finds it in a dispatch of its own, and then in each kind of relay."""
+        return [self, *map(self.as_relay, self.relay_threads)]
+
+    def as_relay(self, threads: int) -> "Target":
+        limits = replace(self.limits, shared_bytes=self.limits.shared_bytes - 16)  # A ticket takes one quad.
+        half = self.handover / 2
+        return replace(self, limits=limits, launch=half, dispatch=half, threads=threads, resident_threads=threads)
 
 
 def target_for_device(limits: Limits, cores: int | None, vendor: str, software: bool) -> Target:
@@ -69,7 +89,7 @@ def target_for_device(limits: Limits, cores: int | None, vendor: str, software: 
         # Four blocks, each seen as up to three textures, stay within ES 3.1's sixteen texture units.
         return replace(_PROCESSOR, limits=replace(using(TEXTURES), storage_blocks=4), cores=cores or 1)
     if cores and "NVIDIA" in vendor:
-        return Target("host", using(SUBGROUPS, HALVES), accumulators=16, thrift=0, cores=cores)
+        return Target("host", using(SUBGROUPS), accumulators=16, winograd=True, relays=True, thrift=0, cores=cores)
     return Target("host", using())
 
 
@@ -78,6 +98,7 @@ _PROCESSOR = Target(
     "host",
     accumulators=16,
     narrow_weights=False,
+    winograd=True,
     thrift=0,
     subgroup=8,
     registers=1 << 30,
@@ -88,6 +109,7 @@ _PROCESSOR = Target(
     line=0,
     least_load=0,
     bandwidth=32,
+    traffic=32,
     latency=0,
     barrier=1000,
     sharing=60,

@@ -37,7 +37,7 @@ Choice = tuple[int, dict[Kind, Schedule]]
 def compile_tuned(
     graph: Graph, target: Target, options: CompiledModelOptions, origin: Origin, device: str | None, progress: Progress
 ) -> bytes:
-    graph, found = prepare(graph, target), describe_device(device)
+    graph, found = prepare(graph, target, options.precision), describe_device(device)
     variants = [compile_prepared(graph, variant, options, origin)[0] for variant in _variants(target)]
     kinds = [list(kinds_in(plan).values()) for plan in variants]
     key = repr((found.vendor, found.renderer, found.version, target, options, kinds, own_code()))
@@ -59,7 +59,9 @@ def _decode(entry: bytes) -> Choice:
 
 
 def _variants(target: Target) -> list[Target]:
-    """Targets that lead to other dispatches: first the given one, then those for shorter and for longer chains."""
+    """Targets that lead to other dispatches: the given one, and then those for relays, or for other cuts of chains."""
+    if target.relays:
+        return [replace(target, relay_threads=threads) for threads in ((), (512, 1024), (512,))]
     return [replace(target, dispatch=target.dispatch * factor) for factor in (1, 0.4, 2)]
 
 
@@ -93,12 +95,15 @@ def _search(variants: list[Plan], bench: Bench, progress: Progress) -> Choice:
 
 
 def _outline(plan: Plan) -> object:
-    return tuple(tuple((k.chain.fingerprint, k.schedule) for k in launch.kernels) for launch in plan.launches)
+    return tuple(
+        (len(each.levels), *((k.chain.fingerprint, k.schedule) for k in each.kernels)) for each in plan.launches
+    )
 
 
 def _unseen(kernel: Kernel, kind: Kind, target: Target) -> Iterator[Schedule]:
     """Likely schedules other than the kernel's own, each once."""
-    way, seen = replace(target, threads=kind[1]), {kernel.schedule}
+    _, threads, relayed = kind
+    way, seen = target.as_relay(threads) if relayed else replace(target, threads=threads), {kernel.schedule}
     for schedule in islice(rank_schedules(kernel.chain, way, np.random.default_rng(0)), 200):
         if schedule not in seen:
             seen.add(schedule)
@@ -108,7 +113,7 @@ def _unseen(kernel: Kernel, kind: Kind, target: Target) -> Iterator[Schedule]:
 def _with_schedules(plan: Plan, schedules: Mapping[Kind, Schedule]) -> Plan:
     kinds = kinds_in(plan)
 
-    def rescheduled(kernel: Kernel) -> Kernel:
-        return Kernel(kernel.chain, schedules.get(kinds[kernel], kernel.schedule))
+    def rescheduled(level: tuple[Kernel, ...]) -> tuple[Kernel, ...]:
+        return tuple(Kernel(kernel.chain, schedules.get(kinds[kernel], kernel.schedule)) for kernel in level)
 
-    return replace(plan, launches=[Launch(tuple(map(rescheduled, launch.kernels))) for launch in plan.launches])
+    return replace(plan, launches=[Launch(tuple(map(rescheduled, launch.levels))) for launch in plan.launches])

@@ -22,16 +22,16 @@ _TURN_SECONDS = 0.01
 _SAMPLES = 16
 """Of a dynamic batch."""
 _KERNEL_TOLERANCE = {False: 2e-5, True: 2e-3}
-_MODEL_TOLERANCE = {False: 2e-4, True: 2e-2}
+_MODEL_TOLERANCE = {False: 1e-3, True: 2e-2}
 """By whether halves are stored."""
 
-Kind = tuple[str, int]
-"""Kernels of a kind get the same schedule: their fingerprint, and their threads if siblings fix those."""
+Kind = tuple[str, int, bool]
+"""Kernels of a kind get the same schedule: their fingerprint, their threads if those are fixed, and if in a relay."""
 
 
 def kinds_in(plan: Plan) -> dict[Kernel, Kind]:
     return {
-        kernel: (kernel.chain.fingerprint, launch.threads * (len(launch.kernels) > 1))
+        kernel: (kernel.chain.fingerprint, launch.threads * (len(launch.kernels) > 1), launch.is_relay)
         for launch in plan.launches
         for kernel in launch.kernels
     }
@@ -64,7 +64,7 @@ class Bench:
         """
         kinds = kinds_in(plan)
         entrants = {
-            kernel: [Launch((Kernel(kernel.chain, each),)) for each in (kernel.schedule, *rivals.get(kind, ()))]
+            kernel: [Launch.of(Kernel(kernel.chain, each)) for each in (kernel.schedule, *rivals.get(kind, ()))]
             for kernel, kind in kinds.items()
         }
         launches = [launch for each in entrants.values() for launch in each]

@@ -152,7 +152,7 @@ def test_the_cache_follows_options_and_gpucs_code_and_heals(embed, monkeypatch):
     for entry in Path("cache/models").iterdir():
         entry.write_bytes(entry.read_bytes()[:-9])
     assert [embed(), embed()] == [(True, 12), (False, 12)]
-    monkeypatch.setattr(cache, "_own_code", lambda: "changed")
+    monkeypatch.setattr(cache, "own_code", lambda: "changed")
     assert embed() == (True, 12)
 
 

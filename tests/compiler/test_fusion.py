@@ -7,7 +7,7 @@ import pytest
 
 from gpuc import ir
 from gpuc.artifact import Space
-from gpuc.ops import math, movement, windows
+from gpuc.ops import math, movement, resize, windows
 from tests.graphs import assert_runs_as_meant, compile_ir, graph_of, random_graph, weights
 from tests.harness import noise
 
@@ -91,3 +91,29 @@ def test_shaders_do_not_grow_with_runs_of_rearrangements_or_the_width_of_a_join(
     short, long = compile_ir(graph(128)), compile_ir(graph(512))
     assert max(map(len, long.shaders)) < 2 * max(map(len, short.shaders))
     assert_runs_as_meant(graph(128), short)
+
+
+def test_squeeze_and_excite_is_one_dispatch_and_its_gate_costs_none():
+    x = ir.placeholder("x", (1, 8, 8, 24), np.float32)
+    squeezed = math.relu(convolve(math.mean(x, [1, 2], keepdims=True), 8))
+    assert dispatches(convolve(x * ir.apply("sigmoid", convolve(squeezed, 24)), 16)) == 2
+
+
+def test_a_layer_norm_joins_the_dense_layers_around_it():
+    x = math.matmul(ir.placeholder("x", (64, 32), np.float32), weights(32, 48))
+    centred = x - math.mean(x, [1], keepdims=True)
+    normal = centred * ir.apply("rsqrt", math.mean(centred * centred, [1], keepdims=True) + 1e-5)
+    assert dispatches(math.matmul(normal, weights(48, 32))) == 1
+
+
+def test_attention_is_one_dispatch_and_stores_no_scores():
+    q, k, v = (ir.placeholder(name, (4, 64, 16), np.float32) for name in "qkv")
+    y = math.matmul(math.softmax(math.matmul(q, ir.transpose(k, (0, 2, 1))) * 0.25, -1), v)
+    assert dispatches(y) == 1
+    assert compile_ir(graph_of(y)).manifest.arena_size == 0
+
+
+def test_resizing_joining_and_reshaping_cost_no_dispatch():
+    small, large = (convolve(ir.placeholder(name, (1, n, n, 8), np.float32), 8, 3) for name, n in [("a", 6), ("b", 12)])
+    doubled = resize.resample(small, dict.fromkeys([1, 2], resize.linear_taps(np.linspace(0, 5, 12))))
+    assert dispatches(ir.reshape(convolve(ir.concat([doubled, large], 3), 4), (1, -1))) == 2

@@ -16,14 +16,14 @@ from gpuc.kernels.kernel import Kernel, Launch, Schedule, Tile, quads_of
 from gpuc.kernels.storage import Formats
 from gpuc.kernels.target import SUBGROUPS, Target
 from gpuc.ops import math, windows
-from tests.graphs import assert_runs_as_meant, compile_ir, graph_of, large_gpu, random_graph, weights
+from tests.graphs import assert_runs_as_meant, compile_ir, graph_of, host, large_gpu, random_graph, weights
 
 
 def run_with(graph, schedule_of):
     target = large_gpu(dispatch=1e9)
     simple = prepare(graph, target)
     chains = form_chains(form_stages(simple.results), target)
-    plan = Plan(simple, [Launch((Kernel(chain, schedule_of(chain)),)) for chain in chains], Formats(), target)
+    plan = Plan(simple, [Launch.of(Kernel(chain, schedule_of(chain))) for chain in chains], Formats(), target)
     assert_runs_as_meant(graph, gpuc.load(assemble(plan, CompiledModelOptions(), Origin()).data))
 
 
@@ -81,7 +81,7 @@ def test_workgroups_stay_within_an_attention_head(tile):
     run_with(graph_of(math.matmul(q, k)), lambda chain: Schedule(32, 8, 1, (tile,)))
 
 
-@pytest.mark.parametrize("seed", range(100, 140))
+@pytest.mark.parametrize("seed", range(100, 160))
 def test_the_chosen_schedule_gives_it_too(seed):
     graph = random_graph(seed, steps=10)
-    assert_runs_as_meant(graph, compile_ir(graph, large_gpu() if seed % 2 else Target()))
+    assert_runs_as_meant(graph, compile_ir(graph, [Target, large_gpu, host][seed % 3]()))

@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuc import DeviceError, GpucError, InputError, Session
+import gpuc
+from gpuc import DeviceError, GpucError, InputError, Session, ir
 from gpuc.artifact import Access, Guard, Limits, Object, Parameter, ProgramInfo, Range, Space, State
 from gpuc.runtime import describe_device, discovery, gl, loaded, transfer
+from tests.graphs import compile_ir, graph_of
+from tests.harness import noise
 from tests.runtime.handmade import model, scaler, shader, tensor
 
 X = np.array([1, 2, 3, 4], np.float32)
@@ -298,3 +301,11 @@ def test_a_gl_error_is_raised_and_spares_other_sessions():
 def test_out_of_memory(buffer):
     with pytest.raises(DeviceError, match="out of memory"):
         Session(model(**{buffer: 1 << 46}))
+
+
+@pytest.mark.parametrize("shape", [(1, 301, 223, 3), (700_001,), (1, 1, 2, 300_000)])
+def test_a_large_input_goes_up_in_pieces_in_any_memory_order(shape):
+    graph = graph_of(-ir.placeholder("x", shape, np.float32))
+    with gpuc.Session(compile_ir(graph)) as session:
+        for x in noise(*shape), np.asfortranarray(noise(*shape, seed=1)):
+            assert np.array_equal(session.run({"x": x})["y0"], -x)
