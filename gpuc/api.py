@@ -43,6 +43,7 @@ def compile(
     if dynamic_batch:
         check_samples_are_independent(graph, _load_pair(data, request, path, graph))
         chosen = chosen.for_batches()
+    del data  # The graph holds on to what it needs of the file.
     options = CompiledModelOptions(
         dynamic_batch,
         precision,

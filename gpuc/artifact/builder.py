@@ -1,6 +1,7 @@
 """Writes records into a FlatBuffer."""
 
 import hashlib
+import io
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
@@ -8,7 +9,7 @@ from dataclasses import astuple
 import flatbuffers
 import numpy as np
 
-from gpuc.artifact.envelope import FORMAT_VERSION, IDENTIFIER, Bytes, seal
+from gpuc.artifact.envelope import FORMAT_VERSION, IDENTIFIER, checksum
 from gpuc.artifact.generated import compiled_model_generated as schema
 from gpuc.artifact.records import (
     ALIGNMENT,
@@ -39,24 +40,23 @@ class SerializedCompiledModelBuilder:
         self._shaders: dict[str, int] = {}
         self._programs: list[Program] = []
         self._constants: dict[bytes, Range] = {}
-        self._pieces: list[Bytes] = []
-        self._constants_end = 0
+        self._file = io.BytesIO()
+        """The constants, from `_constants_start` on. The file grows around them, so that they are never held twice."""
+        self._constants_start = self._constants_end = 0
 
     def add_shader(self, source: str) -> int:
         """Returns the shader's index. Equal sources share one."""
         return self._shaders.setdefault(source, len(self._shaders))
 
     def add_constant(self, data: np.ndarray | bytes) -> Range:
-        """Returns the data's place among the constants. Equal content is stored once.
-
-        A contiguous array is not copied until `finalize`, so it must not change before then.
-        """
+        """Returns the data's place among the constants. Equal content is stored once."""
         content = np.ravel(data).view(np.uint8).data if isinstance(data, np.ndarray | np.generic) else data
         digest = hashlib.sha256(content).digest()
         if digest not in self._constants:
             padding = -self._constants_end % _CONSTANT_ALIGNMENT
             self._constants[digest] = place = Range(Space.CONSTANTS, self._constants_end + padding, len(content))
-            self._pieces += [bytes(padding), content]
+            self._file.seek(self._constants_start + self._constants_end)
+            self._file.writelines([bytes(padding), content])
             self._constants_end = place.end
         return self._constants[digest]
 
@@ -88,9 +88,19 @@ class SerializedCompiledModelBuilder:
                 f"the artifact would take {size / 2**30:.2f} GiB, and the format holds less than 2 GiB. "
                 "Quantize the model's weights, or split the model"
             )
-        # The head ends with an empty vector. Growing it here copies the constants once, where the library would thrice.
-        struct.pack_into("<I", head, len(head) - 4, self.constants_size)
-        return seal([head, *self._pieces, bytes(self.constants_size - self._constants_end)])
+        struct.pack_into("<I", head, len(head) - 4, self.constants_size)  # The head ends with an empty vector.
+        start, length, self._constants_start = self._constants_start, self._constants_end, len(head)
+        self._file.seek(0, io.SEEK_END)
+        self._file.write(bytes(len(head) + ALIGNMENT))
+        with self._file.getbuffer() as view:
+            view[len(head) : len(head) + length] = view[start : start + length]
+            view[: len(head)] = head
+            view[len(head) + length : size] = bytes(self.constants_size - length)
+            trailer = checksum(view[:size])
+        self._file.seek(size)
+        self._file.write(trailer)
+        self._file.truncate()
+        return self._file.getvalue()
 
 
 _Writer = Callable[[], int]

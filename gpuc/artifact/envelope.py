@@ -1,7 +1,6 @@
 """What every version of the file has: an identifier near its start, and a checksum at its end."""
 
 import zlib
-from collections.abc import Iterable
 
 from gpuc.errors import ArtifactError
 
@@ -17,24 +16,17 @@ def is_artifact(data: Bytes) -> bool:
     return data[4:8] == IDENTIFIER
 
 
-def seal(pieces: list[Bytes]) -> bytes:
-    """Joins the pieces of a FlatBuffer and appends their checksum."""
-    return b"".join([*pieces, _checksum(pieces)])
-
-
 def unseal(data: Bytes) -> memoryview:
     """The FlatBuffer inside an intact file."""
     view = memoryview(data).toreadonly()
     if not is_artifact(view):
         raise ArtifactError("not a gpuc artifact. Make one from a .tflite or .onnx model with `gpuc compile MODEL`")
     body = view[:-CHECKSUM_SIZE]
-    if _checksum([body]) != view[-CHECKSUM_SIZE:]:
+    if checksum(body) != view[-CHECKSUM_SIZE:]:
         raise ArtifactError("the artifact is truncated or damaged (its checksum is wrong). Copy or compile it again")
     return body
 
 
-def _checksum(pieces: Iterable[Bytes]) -> bytes:
-    crc = 0
-    for piece in pieces:
-        crc = zlib.crc32(piece, crc)
-    return crc.to_bytes(CHECKSUM_SIZE, "little")
+def checksum(body: Bytes) -> bytes:
+    """What follows a FlatBuffer in its file."""
+    return zlib.crc32(body).to_bytes(CHECKSUM_SIZE, "little")

@@ -33,7 +33,7 @@ from gpuc.artifact import (
     builder,
     deserialize_compiled_model,
 )
-from gpuc.artifact.envelope import seal
+from gpuc.artifact.envelope import checksum
 
 SHADER = "#version 310 es\n#extension GL_EXT_a : require\nvoid main() {}\n"
 WEIGHTS = np.arange(5, dtype=np.float32)
@@ -224,7 +224,7 @@ def test_damage_behind_a_good_checksum_raises_only_artifact_errors():
         word = rng.choice([0, 1, 2**31, 2**32 - 1, rng.randrange(len(body)), rng.getrandbits(32)])
         struct.pack_into("<I", body, rng.randrange(0, len(body) - ALIGNMENT, 2), word)
         try:
-            gpuc.load(seal([body]))
+            gpuc.load(bytes(body) + checksum(body))
         except gpuc.ArtifactError:
             refused += 1
     assert refused > 300
@@ -259,3 +259,17 @@ def test_missing_paths_are_named(tmp_path):
         gpuc.load(tmp_path / "none.gpuc")
     with pytest.raises(gpuc.GpucError, match=r"cannot write .*m\.gpuc: No such file"):
         gpuc.load(build()).save(tmp_path / "none" / "m.gpuc")
+
+
+def test_a_builder_can_go_on_after_it_has_made_a_file():
+    def build(also_midway):
+        builder = SerializedCompiledModelBuilder()
+        builder.add_constant(b"first")
+        early = builder.finalize(CompiledModelOptions()) if also_midway else None
+        builder.add_shader("#version 310 es\n" * 99)
+        builder.add_constant(b"second")
+        return early, builder.finalize(CompiledModelOptions())
+
+    early, late = build(also_midway=True)
+    assert late == build(also_midway=False)[1]
+    assert bytes(gpuc.load(early).constants) == b"first".ljust(256, b"\0")
