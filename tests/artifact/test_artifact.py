@@ -145,15 +145,15 @@ def test_constants_are_aligned_stored_once_and_mapped(tmp_path):
         assert constants[place.offset : place.end] == (item if isinstance(item, bytes) else item.tobytes())
 
 
-def test_large_constants_are_copied_once():
-    weights = np.ones(8 << 20, np.float32)
+def test_constants_are_held_once_from_the_first_that_is_added():
     tracemalloc.start()
     out = SerializedCompiledModelBuilder()
-    out.add_constant(weights)
+    for n in range(32):
+        out.add_constant(np.full(1 << 18, n, np.float32))
     CompiledModel(out.finalize(CompiledModelOptions()))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert weights.nbytes < peak < 1.1 * weights.nbytes
+    assert 32 << 20 < peak < 38 << 20  # A growing buffer reserves an eighth more, and one array is in hand.
 
 
 def test_a_file_too_large_for_the_format_is_refused(monkeypatch):
