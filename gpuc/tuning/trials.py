@@ -47,7 +47,7 @@ class Bench:
     def fastest(self, plans: Sequence[Plan]) -> int:
         """From host to host, of those that give the first one's answer. The first stands unless it is beaten."""
         with ExitStack() as cleanup:
-            probes = [cleanup.enter_context(self._loaded(plan))[0] for plan in plans]
+            probes = [cleanup.enter_context(self._loaded(plan, cache=True))[0] for plan in plans]
             answers = [probe.time_whole(0)[1] for probe in probes]
             times = [[probe.time_whole(_TURN_SECONDS)[0] for probe in probes] for _ in _sweeps()]
         tolerance = _MODEL_TOLERANCE[self._options.precision == "fp16"]
@@ -68,7 +68,7 @@ class Bench:
             for kernel, kind in kinds.items()
         }
         launches = [launch for each in entrants.values() for launch in each]
-        with self._loaded(replace(plan, launches=launches)) as (probe, assembly):
+        with self._loaded(replace(plan, launches=launches), cache=False) as (probe, assembly):
             programs = dict(zip(launches, assembly.programs, strict=True))
             heats = [
                 [each[n % len(each)] for each in entrants.values()] for n in range(max(map(len, entrants.values())))
@@ -88,11 +88,11 @@ class Bench:
         return winners, {kind: float(np.median(seconds[:, 0])) for kind, seconds in times.items()}
 
     @contextmanager
-    def _loaded(self, plan: Plan) -> Iterator[tuple[Probe, Assembly]]:
+    def _loaded(self, plan: Plan, cache: bool) -> Iterator[tuple[Probe, Assembly]]:
         start = perf_counter()
         assembly = assemble(plan, self._options, Origin())
         model = CompiledModel(assembly.data)
-        with Probe(model, self._device, cache=False) as probe:
+        with Probe(model, self._device, cache=cache) as probe:
             self.load_seconds = (perf_counter() - start) / max(len(model.shaders), 1)
             probe.feed(_seeded_inputs(model, min(probe.max_samples, _SAMPLES)))
             yield probe, assembly
