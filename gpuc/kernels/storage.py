@@ -133,7 +133,7 @@ class Storage:
             quad, lane = divmod(position, 4)
             whole = self._quad(x, quad, shared_row)
             if lane.terms:
-                return self._writer.let(f"{whole.code}[{self._writer.index(lane)}]", x.dtype, False)
+                return self._writer.let(self._writer.pick([whole.lane(n).code for n in range(4)], lane), x.dtype, False)
             return whole.lane(lane.constant)
         if (aligned := aligned_quad(position)) is not None:
             return self._quad(x, aligned, shared_row)
@@ -182,9 +182,10 @@ class Storage:
         row, column = divmod(quad, quads_of(x))
         band, place = divmod(row, 4 // stored.itemsize)
         words = self._words(Space.CONSTANTS, x, _RAW, band * quads_of(x) + column).code
-        first, second = (f"{words}[{self._writer.index(place * stored.itemsize + n)}]" for n in range(2))
         if stored.kind == "f":
+            first, second = (self._writer.pick([f"{words}.{n}" for n in pair], place) for pair in ("xz", "yw"))
             return self._writer.let(f"vec4(unpackHalf2x16({first}), unpackHalf2x16({second}))", x.dtype, True)
+        first = self._writer.pick([f"{words}.{n}" for n in "xyzw"], place)
         if stored.kind == "i":
             return self._writer.let(f"(ivec4({first}) << ivec4(24, 16, 8, 0)) >> 24", x.dtype, True)
         return self._writer.let(f"(ivec4({first}) >> ivec4(0, 8, 16, 24)) & 255", x.dtype, True)
@@ -197,7 +198,7 @@ class Storage:
         word = self._words(Space.INPUTS, x, _RAW, address, wide=False).code
         bits = stored.itemsize * 8
         if stored.kind == "f":
-            code = f"unpackHalf2x16({word})[{self._writer.index(place)}]"
+            code = self._writer.pick([f"unpackHalf2x16({word}).{n}" for n in "xy"], place)
         elif stored.kind == "i":
             code = f"bitfieldExtract(int({word}), {self._writer.index(place * bits)}, {bits})"
         else:

@@ -1,7 +1,7 @@
 """Writes indented GLSL, naming each value once in its scope."""
 
 from collections import ChainMap, Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -124,6 +124,13 @@ class Writer:
 
     def index(self, expr: Expr) -> str:
         return expr.format(self._atom)
+
+    def pick(self, options: Sequence[str], index: Expr) -> str:
+        """One of a few values. To index a vector by a variable, drivers would copy it to memory."""
+        if index.low == index.high:
+            return options[index.low]
+        name = self.declare("int", self.index(index), "i")
+        return f"({''.join(f'{name} == {n} ? {each} : ' for n, each in enumerate(options[:-1]))}{options[-1]})"
 
     def below(self, expr: Expr, limit: int) -> list[str]:
         """The condition that a scalar, which is not negative, is below a limit: none if it always is."""

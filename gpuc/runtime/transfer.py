@@ -99,7 +99,12 @@ class _Copies:
         self._gl = gl
         self.input_buffer = gl.allocate(inputs_size, GL_STREAM_DRAW, cleanup)
         self.output_buffer = gl.allocate(outputs_size, GL_STREAM_READ, cleanup)
-        self.inputs, self.outputs = np.zeros(inputs_size, np.uint8), np.zeros(outputs_size, np.uint8)
+        try:
+            self.inputs, self.outputs = np.zeros(inputs_size, np.uint8), np.zeros(outputs_size, np.uint8)
+        except MemoryError:  # Some drivers put off their own allocation, and so have not complained yet.
+            raise DeviceError(
+                f"while allocating {inputs_size + outputs_size:,} bytes, the host ran out of memory"
+            ) from None
 
     def upload(self, start: int, end: int) -> None:
         self._gl.BindBuffer(_TARGET, self.input_buffer)

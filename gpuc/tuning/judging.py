@@ -4,19 +4,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _LEAST_GAIN = 0.01
-_LEAST_WINS = 0.75
 
 
 def challengers(times: ArrayLike) -> list[int]:
     """The columns that beat the first, the best first. Each row holds times that were taken back to back.
 
     Other work, and the GPU's own clock, can double every time for a while. So only ratios within a row count, and a
-    challenger must win in most rows.
+    challenger must win in more rows than chance allows: half, and two standard deviations.
     """
     seconds = np.maximum(times, 1e-9)
     ratios = seconds / seconds[:, :1]
     typical, wins = np.median(ratios, axis=0), np.mean(ratios < 1, axis=0)
-    return [n for n in np.argsort(typical).tolist() if typical[n] < 1 - _LEAST_GAIN and wins[n] >= _LEAST_WINS]
+    needed = min(0.5 + len(ratios) ** -0.5, 1)
+    return [n for n in np.argsort(typical).tolist() if typical[n] < 1 - _LEAST_GAIN and wins[n] >= needed]
 
 
 def agree(got: np.ndarray, want: np.ndarray, tolerance: float) -> bool:

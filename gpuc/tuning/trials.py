@@ -17,8 +17,8 @@ from gpuc.kernels.storage import HALF, word_type
 from gpuc.runtime import Probe
 from gpuc.tuning.judging import agree, challengers
 
-_SWEEPS, _FEWEST_SWEEPS, _SWEEPING_SECONDS = 15, 5, 2.0
-_TURN_SECONDS = 0.01
+_SWEEPS, _FEWEST_SWEEPS, _SWEEPING_SECONDS = 64, 5, 1.0
+_TURN_SECONDS = 0.004
 _SAMPLES = 16
 """Of a dynamic batch."""
 _KERNEL_TOLERANCE = {False: 2e-5, True: 2e-3}

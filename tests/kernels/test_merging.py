@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gpuc
+from fixtures.download import fetch
 from gpuc import ir
 from gpuc.ops import math, windows
 from tests.graphs import assert_runs_as_meant, compile_ir, feeds_for, graph_of, meaning, random_graph, relaying, weights
@@ -43,6 +44,12 @@ def test_a_relay_runs_many_levels_in_one_dispatch_run_after_run():
 def test_relays_give_the_same_answer(seed):
     graph = random_graph(seed, steps=12)
     assert_runs_as_meant(graph, compile_ir(graph, relaying()))
+
+
+def test_no_vector_is_indexed_by_a_variable():
+    """Drivers do that through memory. Narrow weights in a split window, and single channels, both need a choice."""
+    for model in gpuc.compile(fetch("pose_detection.tflite")), *(compile_ir(random_graph(seed)) for seed in range(8)):
+        assert not re.search(r"\bv\d+\[", "".join(model.shaders))
 
 
 def test_no_buffer_is_indexed_by_a_constant():

@@ -162,7 +162,7 @@ def test_a_repeated_run_makes_no_needless_call(monkeypatch):
 
 def accumulator(**options):
     """y is the sum of every x so far. A negative x trips the guard."""
-    body = "y[i] = y[i + 8] = x[i] + x[i + 4]; if (x[i] < 0.0) y[i + 16] = 1.0;"
+    body = "y[i] = y[i + 8] = x[i] + x[i + 4]; y[i + 16] = float(x[i] < 0.0);"
     guards = tuple(Guard(64 + 4 * lane, f"x[{lane}] is negative") for lane in range(4))
     return model(shader(body), states=(State(16, 32, 16),), guards=guards, **options)
 
@@ -300,7 +300,7 @@ def test_a_gl_error_is_raised_and_spares_other_sessions():
 @pytest.mark.parametrize("buffer", ["arena_size", "inputs_size", "outputs_size"])
 def test_out_of_memory(buffer):
     with pytest.raises(DeviceError, match="out of memory"):
-        Session(model(**{buffer: 1 << 46}))
+        Session(model(**{buffer: 1 << 46}), "software")  # NVIDIA's driver allocates only at the first use.
 
 
 @pytest.mark.parametrize("shape", [(1, 301, 223, 3), (700_001,), (1, 1, 2, 300_000)])

@@ -667,7 +667,7 @@ def TensorAddQuantization(builder, quantization): builder.PrependUOffsetTRelativ
 def TensorEnd(builder): return builder.EndObject()
 
 
-# A 32-bit word of the outputs, zero before a run. If the run leaves it non-zero, the results are wrong.
+# A 32-bit word of the outputs, which every run writes. If it is non-zero, the results are wrong.
 class Guard(object):
     __slots__ = ['_tab']
 
