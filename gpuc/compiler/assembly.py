@@ -1,7 +1,7 @@
 """From a plan to an artifact's bytes: placement, shaders, and the records that describe them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import accumulate, pairwise
@@ -81,7 +81,7 @@ def assemble(plan: Plan, options: CompiledModelOptions, origin: Origin) -> Assem
         inputs_size=inputs_size,
         outputs_size=outputs_size,
         allocations=_allocations(dispatches, arena, counters),
-        requires=_requirements(dispatches, max((body.shared_quads for body in bodies.values()), default=0) * 16),
+        requires=_requirements(dispatches, bodies.values(), plan.target.relays_require if counters else ()),
         origin=origin,
     )
     counts = Counter(launch for launch, _ in dispatches).values()
@@ -168,15 +168,17 @@ def _describe_ports(graph: Graph, inputs: Sequence[Range], outputs: Sequence[Ran
     )
 
 
-def _requirements(dispatches: _Dispatches, shared_bytes: int) -> Limits:
+def _requirements(dispatches: _Dispatches, bodies: Iterable[Body], extensions: Iterable[str]) -> Limits:
     threads = max((launch.threads for launch, _ in dispatches), default=1)
     blocks = [block for _, dispatch in dispatches for block in dispatch.objects]
     return Limits(
         workgroup_invocations=threads,
         workgroup_size=(threads, 1, 1),
         workgroup_count=(max((dispatch.groups for _, dispatch in dispatches), default=1), 1, 1),
-        shared_bytes=shared_bytes,
+        shared_bytes=max((body.shared_quads for body in bodies), default=0) * 16,
         storage_blocks=max((block.binding + 1 for block in blocks if not block.texture), default=0),
         storage_block_bytes=max((block.range.size for block in blocks), default=0),
-        extensions=tuple(sorted({name for _, dispatch in dispatches for name in dispatch.extensions})),
+        extensions=tuple(
+            sorted({name for _, dispatch in dispatches for name in dispatch.extensions}.union(extensions))
+        ),
     )

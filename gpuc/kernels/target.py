@@ -7,6 +7,7 @@ from gpuc.artifact.records import TEXTURES, Limits
 SUBGROUPS = "GL_KHR_shader_subgroup"
 DIRECTIVES = {SUBGROUPS: "GL_KHR_shader_subgroup_clustered", TEXTURES: TEXTURES}
 """The extensions that shaders can use, each with its name in GLSL."""
+_NVIDIA_ONLY = "GL_NV_gpu_shader5"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Target:
     """Whether arithmetic is dear enough beside memory to consider Winograd's convolution."""
     relays: bool = False
     """Whether a workgroup that has started keeps running, so that the tuner may let others wait for it."""
+    relays_require: tuple[str, ...] = ()
+    """GL has no name for that. So an artifact with relays requires extensions that only such devices have."""
     relay_threads: tuple[int, ...] = ()
     """The workgroup sizes of the relays to consider."""
     thrift: float = 0.5
@@ -89,7 +92,8 @@ def target_for_device(limits: Limits, cores: int | None, vendor: str, software: 
         # Four blocks, each seen as up to three textures, stay within ES 3.1's sixteen texture units.
         return replace(_PROCESSOR, limits=replace(using(TEXTURES), storage_blocks=4), cores=cores or 1)
     if cores and "NVIDIA" in vendor:
-        return Target("host", using(SUBGROUPS), accumulators=16, winograd=True, relays=True, thrift=0, cores=cores)
+        host = Target("host", using(SUBGROUPS), accumulators=16, winograd=True, thrift=0, cores=cores)
+        return replace(host, relays=_NVIDIA_ONLY in limits.extensions, relays_require=(_NVIDIA_ONLY,))
     return Target("host", using())
 
 

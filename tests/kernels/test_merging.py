@@ -40,6 +40,13 @@ def test_a_relay_runs_many_levels_in_one_dispatch_run_after_run():
             assert_close(session.run(feeds), meaning(graph, feeds))
 
 
+def test_a_relay_is_refused_by_a_device_that_is_not_known_to_run_one():
+    x = ir.placeholder("x", (1, 40, 40, 16), np.float32)
+    model = compile_ir(graph_of(blur(blur(blur(blur(x))))), relaying(relays_require=("GL_VENDOR_marker",)))
+    with pytest.raises(gpuc.GpucError, match="GL_VENDOR_marker: missing"):
+        gpuc.Session(model)
+
+
 @pytest.mark.parametrize("seed", range(300, 330))
 def test_relays_give_the_same_answer(seed):
     graph = random_graph(seed, steps=12)
