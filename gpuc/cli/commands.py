@@ -211,11 +211,11 @@ def bench_command(
       gpuc bench bert.gpuc --source bert.onnx -i tokens.npz --json
     """
     from gpuc.cli.images import parse_scaling
-    from gpuc.cli.inputs import read_inputs, seeded_inputs, split_input
+    from gpuc.cli.inputs import read_inputs, split_input
     from gpuc.cli.measuring import measure, stopwatch
     from gpuc.cli.models import find_source, open_model
     from gpuc.cli.timings import print_report
-    from gpuc.runtime import describe_device
+    from gpuc.runtime import describe_device, seeded_inputs
 
     scaling = parse_scaling(pixel_range, mean, std)
     if batch and inputs:

@@ -6,7 +6,7 @@ from functools import partial
 from gpuc.compiler.chains import form_chains
 from gpuc.compiler.stages import form_stages
 from gpuc.ir import Graph, Tensor, placeholder
-from gpuc.kernels.cost import choose_schedule
+from gpuc.kernels.search import choose_schedule
 from gpuc.kernels.target import Target
 from gpuc.passes.rewrite import rewrite
 from gpuc.passes.winograd import by_winograd, suits_winograd

@@ -15,8 +15,8 @@ from gpuc.ir import Graph, Tensor
 from gpuc.kernels.allocation import Hazards, Lifetime
 from gpuc.kernels.bindings import Dispatch, Placement, bind
 from gpuc.kernels.generator import Body
-from gpuc.kernels.kernel import Launch
 from gpuc.kernels.merging import Counters, merge
+from gpuc.kernels.schedule import Launch
 from gpuc.kernels.storage import Formats, input_type, pack_constant, word_type
 from gpuc.kernels.target import Target
 

@@ -5,8 +5,8 @@ from math import inf
 
 from gpuc.errors import UnsupportedError
 from gpuc.ir import Tensor
-from gpuc.kernels.cost import choose_schedule
 from gpuc.kernels.kernel import Chain, Reach, Stage, rows_of
+from gpuc.kernels.search import choose_schedule
 from gpuc.kernels.target import Target
 
 _LONGEST = 16

@@ -9,8 +9,9 @@ import numpy as np
 from gpuc import ir
 from gpuc.ir import Tensor
 from gpuc.ir.index import variable
-from gpuc.kernels.kernel import Chain, Effort, Export, Kernel, Launch, Schedule, Stage, Tile
+from gpuc.kernels.kernel import Chain, Effort, Export, Stage
 from gpuc.kernels.merging import COUNTER_WORDS, Counters
+from gpuc.kernels.schedule import Kernel, Launch, Schedule, Tile
 
 STALLED = "the GPU's workgroups stopped making progress. Compile without --tune, and they never wait for each other"
 

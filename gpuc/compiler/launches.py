@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from gpuc.compiler.memory import SPARE_BYTES, Footprint
 from gpuc.compiler.relays import Levels, cut_into_relays
-from gpuc.kernels.cost import choose_schedule, cycles_together
-from gpuc.kernels.kernel import Chain, Kernel, Launch, fit_one_shader
+from gpuc.kernels.kernel import Chain
+from gpuc.kernels.schedule import Kernel, Launch, fit_one_shader
+from gpuc.kernels.search import choose_schedule, cycles_together
 from gpuc.kernels.storage import Formats
 from gpuc.kernels.target import Target
 

@@ -5,8 +5,9 @@ from itertools import groupby
 from math import inf
 
 from gpuc.compiler.memory import SPARE_BYTES, Footprint
-from gpuc.kernels.cost import cycles_together
-from gpuc.kernels.kernel import Chain, fit_one_shader
+from gpuc.kernels.kernel import Chain
+from gpuc.kernels.schedule import fit_one_shader
+from gpuc.kernels.search import cycles_together
 from gpuc.kernels.storage import Formats
 from gpuc.kernels.target import Target
 

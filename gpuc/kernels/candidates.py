@@ -6,7 +6,8 @@ from itertools import product
 from math import prod
 
 from gpuc import ir
-from gpuc.kernels.kernel import Chain, Effort, Loop, Stage, Tile, quads_of
+from gpuc.kernels.kernel import Chain, Effort, Loop, Stage, quads_of
+from gpuc.kernels.schedule import Tile
 from gpuc.kernels.target import SUBGROUPS, Target
 
 _SHAPES = [(1, 1), (2, 1), (4, 1), (7, 1), (8, 1), (1, 2), (2, 2), (4, 2), (7, 2), (8, 2), (2, 4), (4, 4)]

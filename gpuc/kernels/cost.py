@@ -1,4 +1,4 @@
-"""The cost model, which ranks a chain's schedules.
+"""The cost model, which estimates a stage's cycles under each candidate schedule.
 
 A stage's time has two parts: one thread's chain of dependent loads and instructions, which workgroups on the same core
 overlap, and the instructions and bytes that pass through the core, which they do not. Every candidate is estimated at
@@ -6,77 +6,25 @@ once, in arrays whose axes are the workgroup's shape, its threads and the stage'
 fitted to timings, with the constants in the target's record.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 
 import numpy as np
 
-from gpuc.kernels.candidates import Grid, Job, Work, direct_tiles, grid_for, job_of, staged_tiles
-from gpuc.kernels.kernel import Chain, Effort, Schedule, Tile
+from gpuc.kernels.candidates import Grid, Work, direct_tiles, staged_tiles
+from gpuc.kernels.kernel import Effort
+from gpuc.kernels.schedule import Tile
 from gpuc.kernels.target import Target
 
-_MOST_STEPS = 8192
-"""Of all one thread's loops together. llvmpipe silently ends them at 65,535."""
 
-
-def choose_schedule(chain: Chain, target: Target) -> tuple[Schedule, float]:
-    """The best schedule, and its cycles with the dispatch. They are infinite if the chain does not fit the target."""
-    return _choose(job_of(chain), target)
-
-
-def cycles_together(chains: Sequence[Chain], target: Target) -> float:
-    """For independent chains in one dispatch."""
-    return target.dispatch + sum(choose_schedule(chain, target)[1] - target.dispatch for chain in chains)
-
-
-def rank_schedules(chain: Chain, target: Target, rng: np.random.Generator) -> Iterator[Schedule]:
-    """Without end, the schedules that would be best if each estimate were somewhat off."""
-    while True:
-        schedule, cycles = _search(job_of(chain), target, rng)
-        if cycles == np.inf:
-            return
-        yield schedule
-
-
-@lru_cache(maxsize=4096)
-def _choose(job: Job, target: Target) -> tuple[Schedule, float]:
-    return _search(job, target)
-
-
-def _search(job: Job, target: Target, rng: np.random.Generator | None = None) -> tuple[Schedule, float]:
-    def doubted(cycles: np.ndarray) -> np.ndarray:
-        return cycles * rng.lognormal(0, 0.25, cycles.shape[-1:]) if rng else cycles
-
-    grid = grid_for(job, target)
-    room = target.limits.shared_bytes // 16 - job.shared_quads * np.reshape(grid.rows, (-1, 1, 1))
-    shape = len(grid.rows), len(grid.threads)
-    cycles, steps, choices = np.zeros(shape), np.zeros(shape), []
-    for work in job.works:
-        estimates = _estimate(work, grid, target)
-        fitting = np.where(estimates.scratch_quads <= room, doubted(estimates.cycles), np.inf)
-        best = fitting.argmin(axis=-1, keepdims=True)
-        cycles += np.take_along_axis(fitting, best, -1)[..., 0]
-        steps += np.take_along_axis(estimates.steps, best, -1)[..., 0]
-        choices.append((estimates, best))
-    cycles += np.ceil(_groups(grid)[..., 0] / target.cores) * target.launch
-    cycles[steps > _MOST_STEPS] = np.inf
-
-    s, t = np.unravel_index(doubted(cycles.ravel()).argmin(), shape)
-    tiles = tuple(estimates.tiles[best[s, t, 0]] for estimates, best in choices)
-    items = max(int(estimates.items[s, t, best[s, t, 0]]) for estimates, best in choices)
-    threads = target.threads or min(grid.threads[t], -(-items // target.subgroup) * target.subgroup)
-    total = cycles[s, t] + target.dispatch + 4 * job.traffic / target.traffic
-    return Schedule(threads, grid.rows[s], grid.column_groups[s], tiles), total
-
-
-def _groups(grid: Grid) -> np.ndarray:
+def groups_in(grid: Grid) -> np.ndarray:
     return (grid.bands * np.ceil(grid.band / np.array(grid.rows)) * grid.column_groups).reshape(-1, 1, 1)
 
 
 @dataclass(frozen=True)
-class _Estimates:
+class Estimates:
     tiles: list[Tile]
     cycles: np.ndarray
     steps: np.ndarray
@@ -114,12 +62,12 @@ class _Loop:
 
 
 @lru_cache(maxsize=512)
-def _estimate(work: Work, grid: Grid, target: Target) -> _Estimates:
+def estimate(work: Work, grid: Grid, target: Target) -> Estimates:
     kinds = [(direct_tiles(work, target), _direct_loop), (staged_tiles(work, target) * (grid.band >= 8), _staged_loop)]
     tilings = [(_Tiling(work, grid, tiles), loop) for tiles, loop in kinds if tiles]
     parts = [_with_epilogue(work, grid, t, loop(work, t, target), target) for t, loop in tilings]
     arrays = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-    return _Estimates([tile for tiles, _ in kinds for tile in tiles], *arrays)
+    return Estimates([tile for tiles, _ in kinds for tile in tiles], *arrays)
 
 
 def _with_epilogue(work: Work, grid: Grid, t: _Tiling, loop: _Loop, target: Target) -> Sequence[np.ndarray]:
@@ -136,7 +84,7 @@ def _with_epilogue(work: Work, grid: Grid, t: _Tiling, loop: _Loop, target: Targ
     busy = busy + 16 * quads_moved / target.bandwidth
     busy = busy + target.sharing * t.results * (parted * t.split + (not work.leaf)) / target.subgroup
 
-    share = _groups(grid) / target.cores
+    share = groups_in(grid) / target.cores
     resident = np.minimum(target.registers / (1.4 * loop.registers), target.resident_threads)
     waves = np.maximum(np.ceil(share) / np.maximum(np.floor(resident / t.threads), 1), 1)
     waiting, working = waves * latency, (np.ceil(share) + share * target.thrift) * busy

@@ -12,8 +12,9 @@ from gpuc.ir.index import variable
 from gpuc.kernels.allocation import Hazards
 from gpuc.kernels.expression import broadcast_index
 from gpuc.kernels.frame import Frame, Place, Sums
-from gpuc.kernels.kernel import Kernel, columns_of, quads_of
+from gpuc.kernels.kernel import columns_of, quads_of
 from gpuc.kernels.loops import accumulate
+from gpuc.kernels.schedule import Kernel
 from gpuc.kernels.staging import StagedLoop
 from gpuc.kernels.storage import Accessor, Formats, Storage
 from gpuc.kernels.target import SUBGROUPS

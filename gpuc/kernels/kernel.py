@@ -1,11 +1,11 @@
-"""What a kernel computes, the schedule by which it does, and which kernels share a dispatch.
+"""What a kernel computes.
 
 Kernels see every tensor as a matrix. Its last axis gives the columns (channels), four to a quad, and all the other
 axes give the rows (pixels or tokens). A workgroup owns a few rows and takes them through a chain of stages, keeping
 what passes between stages in shared memory.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -17,9 +17,6 @@ from gpuc.ir import Expr, Tensor
 from gpuc.kernels.allocation import Lifetime, allocate
 
 _WIDEST_WINDOW = 7
-_MOST_KERNELS = 8
-_LARGEST = 512
-"""Kernels and primitives in a shader. Small ones compile sooner, and in parallel."""
 
 
 def rows_of(x: Tensor) -> int:
@@ -216,80 +213,3 @@ class Chain:
 
     def is_leaf(self, stage: Stage) -> bool:
         return self.shared.keys().isdisjoint(stage.members)
-
-
-def fit_one_shader(chains: Sequence[Chain]) -> bool:
-    return len(chains) <= _MOST_KERNELS and sum(stage.size for chain in chains for stage in chain.stages) <= _LARGEST
-
-
-@dataclass(frozen=True)
-class Tile:
-    """A thread computes `rows` by `quads` results, over one of `split` interleaved parts of the loop."""
-
-    rows: int = 1
-    quads: int = 1
-    split: int = 1
-    depth: int = 0
-    """If not 0, a contraction's operands pass through shared memory, this many quads of the loop at a time."""
-    subgroup: bool = False
-    """Whether a reduction's parts are combined within a subgroup, and not in shared memory."""
-
-
-@dataclass(frozen=True)
-class Schedule:
-    threads: int
-    rows: int
-    """How many rows a workgroup owns."""
-    column_groups: int
-    """How many workgroups own the same rows. They divide the leaf stages' columns, and each repeats the others."""
-    tiles: tuple[Tile, ...]
-    """One for each stage."""
-
-
-@dataclass(frozen=True, eq=False)
-class Kernel:
-    chain: Chain
-    schedule: Schedule
-
-    @property
-    def groups(self) -> int:
-        bands = self.chain.rows // self.chain.band
-        return bands * -(-self.chain.band // self.schedule.rows) * self.schedule.column_groups
-
-
-@dataclass(frozen=True, eq=False)
-class Launch:
-    """The kernels of one dispatch. Those of a level are independent of each other, and may read the earlier levels.
-
-    A launch of several levels is a relay, whose workgroups wait for each other.
-    """
-
-    levels: tuple[tuple[Kernel, ...], ...]
-
-    @staticmethod
-    def of(*kernels: Kernel) -> "Launch":
-        return Launch((kernels,))
-
-    @property
-    def is_relay(self) -> bool:
-        return len(self.levels) > 1
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        return [kernel for level in self.levels for kernel in level]
-
-    @property
-    def stages(self) -> list[Stage]:
-        return [stage for kernel in self.kernels for stage in kernel.chain.stages]
-
-    @property
-    def threads(self) -> int:
-        return max(kernel.schedule.threads for kernel in self.kernels)
-
-    @property
-    def groups(self) -> int:
-        return sum(kernel.groups for kernel in self.kernels)
-
-    @property
-    def origin(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for stage in self.stages for name in stage.origin))

@@ -16,7 +16,7 @@ from gpuc.artifact.records import Space
 from gpuc.ir import Expr, Tensor
 from gpuc.ir.index import variable
 from gpuc.kernels.generator import Body, generate
-from gpuc.kernels.kernel import Launch
+from gpuc.kernels.schedule import Launch
 from gpuc.kernels.storage import Accessor, Formats, Sharing
 
 COUNTER_WORDS = 32

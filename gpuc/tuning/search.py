@@ -13,8 +13,8 @@ from gpuc.artifact import CompiledModelOptions, Origin
 from gpuc.compiler.assembly import Plan, TooManyBlocks, assemble
 from gpuc.compiler.pipeline import compile_prepared, prepare
 from gpuc.ir import Graph
-from gpuc.kernels.cost import rank_schedules
-from gpuc.kernels.kernel import Kernel, Launch, Schedule, Tile
+from gpuc.kernels.schedule import Kernel, Launch, Schedule, Tile
+from gpuc.kernels.search import rank_schedules
 from gpuc.kernels.target import Target
 from gpuc.runtime import describe_device
 from gpuc.store import Store, own_code
@@ -68,8 +68,8 @@ def _variants(target: Target) -> list[Target]:
 def _search(variants: list[Plan], bench: Bench, progress: Progress) -> Choice:
     deadline, steps = perf_counter() + _SECONDS, _ROUNDS + 2
     progress(0, steps)
-    distinct = list({_outline(plan): n for n, plan in reversed(list(enumerate(variants)))}.values())
-    distinct.sort()
+    outlines = list(map(_outline, variants))
+    distinct = [n for n, outline in enumerate(outlines) if outline not in outlines[:n]]
     number = distinct[bench.fastest([variants[n] for n in distinct])]
     plan = variants[number]
     schedules: dict[Kind, Schedule] = {}
@@ -78,11 +78,7 @@ def _search(variants: list[Plan], bench: Bench, progress: Progress) -> Choice:
     for done in range(1, _ROUNDS + 1):
         progress(done, steps)
         if perf_counter() < deadline:
-            count = min(_RIVALS * len(draws), max(_ROUND_SECONDS / bench.load_seconds - len(draws), len(draws)))
-            each = {
-                kind: min(round(count * share / sum(shares.values())), 4 * _RIVALS) for kind, share in shares.items()
-            }
-            rivals = {kind: list(islice(draws[kind], each[kind])) for kind in draws}
+            rivals = {kind: list(islice(draws[kind], n)) for kind, n in _share_out(shares, bench.load_seconds).items()}
             with suppress(TooManyBlocks):
                 winners, shares = bench.best_schedules(_with_schedules(plan, schedules), rivals)
                 schedules |= winners
@@ -92,6 +88,13 @@ def _search(variants: list[Plan], bench: Bench, progress: Progress) -> Choice:
         schedules = {}
     progress(steps, steps)
     return number, schedules
+
+
+def _share_out(shares: Mapping[Kind, float], load_seconds: float) -> dict[Kind, int]:
+    """How many rivals each kind gets, in proportion to its share of the time."""
+    count = np.clip(_ROUND_SECONDS / load_seconds - len(shares), len(shares), _RIVALS * len(shares))
+    total = sum(shares.values()) or 1
+    return {kind: min(round(count * share / total), 4 * _RIVALS) for kind, share in shares.items()}
 
 
 def _outline(plan: Plan) -> object:

@@ -12,9 +12,10 @@ import numpy as np
 from gpuc.artifact import CompiledModel, CompiledModelOptions, Origin, Range
 from gpuc.compiler.assembly import Assembly, Plan, assemble
 from gpuc.ir import Tensor
-from gpuc.kernels.kernel import Chain, Kernel, Launch, Schedule, columns_of, quads_of, rows_of
+from gpuc.kernels.kernel import Chain, columns_of, quads_of, rows_of
+from gpuc.kernels.schedule import Kernel, Launch, Schedule
 from gpuc.kernels.storage import HALF, word_type
-from gpuc.runtime import Probe
+from gpuc.runtime import Probe, seeded_inputs
 from gpuc.tuning.judging import agree, challengers
 
 _SWEEPS, _FEWEST_SWEEPS, _SWEEPING_SECONDS = 64, 5, 1.0
@@ -94,7 +95,7 @@ class Bench:
         model = CompiledModel(assembly.data)
         with Probe(model, self._device, cache=cache) as probe:
             self.load_seconds = (perf_counter() - start) / max(len(model.shaders), 1)
-            probe.feed(_seeded_inputs(model, min(probe.max_samples, _SAMPLES)))
+            probe.feed(seeded_inputs(model.inputs, min(probe.max_samples, _SAMPLES)))
             yield probe, assembly
 
 
@@ -141,13 +142,3 @@ def _answer(probe: Probe, programs: range, places: Sequence[_Place]) -> list[np.
 
 def _same(got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> bool:
     return all(agree(a, b, _KERNEL_TOLERANCE[b.dtype == HALF]) for a, b in zip(got, want, strict=True))
-
-
-def _seeded_inputs(model: CompiledModel, samples: int) -> dict[str, np.ndarray]:
-    """Floats from 0 to 1, bytes over their whole range, and for wider integers 0 or 1, which suit indices and masks."""
-    rng, feeds = np.random.default_rng(0), {}
-    for tensor in model.inputs:
-        shape, dtype = [samples if n < 0 else n for n in tensor.shape], np.dtype(tensor.dtype)
-        most = 256 if dtype.kind in "iu" and dtype.itemsize == 1 else 2
-        feeds[tensor.name] = (rng.random(shape) if dtype.kind == "f" else rng.integers(most, size=shape)).astype(dtype)
-    return feeds

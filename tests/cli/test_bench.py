@@ -10,8 +10,7 @@ import pytest
 from gpuc import load
 from gpuc.artifact import Guard, ProgramInfo, Quantization
 from gpuc.cli import measuring
-from gpuc.cli.inputs import seeded_inputs
-from gpuc.runtime import describe_device, discovery, loaded
+from gpuc.runtime import describe_device, discovery, loaded, seeded_inputs
 from tests.runtime.handmade import model, scaler, shader, tensor
 
 

@@ -12,7 +12,7 @@ from gpuc import ir
 from gpuc.artifact import CompiledModelOptions, Origin
 from gpuc.compiler.pipeline import compile_prepared, prepare
 from gpuc.kernels import merging
-from gpuc.kernels.kernel import Schedule, Tile
+from gpuc.kernels.schedule import Schedule, Tile
 from gpuc.kernels.target import Target
 from gpuc.ops import math, windows
 from gpuc.runtime import describe_device
