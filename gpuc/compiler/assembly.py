@@ -1,17 +1,19 @@
 """From a plan to an artifact's bytes: placement, shaders, and the records that describe them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import accumulate, pairwise
+
+import numpy as np
 
 from gpuc import artifact
 from gpuc.artifact import CompiledModelOptions, Limits, Origin, Range, SerializedCompiledModelBuilder, Space
 from gpuc.compiler.counters import STALLED, add_counters
 from gpuc.compiler.memory import aligned, lay_out, lifetimes_in, plan_arena
 from gpuc.errors import UnsupportedError
-from gpuc.ir import Graph, Tensor
+from gpuc.ir import Graph, Port, Tensor
 from gpuc.kernels.allocation import Hazards, Lifetime
 from gpuc.kernels.bindings import Dispatch, Placement, bind
 from gpuc.kernels.generator import Body
@@ -137,29 +139,14 @@ def _allocations(
 def _describe_ports(graph: Graph, inputs: Sequence[Range], outputs: Sequence[Range]) -> artifact.Manifest:
     """The ranges are in the order of the graph's inputs and then its states, and in the order of its results."""
     ins, outs = iter(inputs), iter(outputs)
+
+    def described(port: Port, storage: Callable[[np.dtype], np.dtype], at: Range) -> artifact.Tensor:
+        x = port.tensor
+        return artifact.Tensor(port.name, x.shape, x.dtype.name, storage(x.dtype).name, at.offset, port.quantization)
+
     return artifact.Manifest(
-        inputs=tuple(
-            artifact.Tensor(
-                p.name,
-                p.tensor.shape,
-                p.tensor.dtype.name,
-                input_type(p.tensor.dtype).name,
-                next(ins).offset,
-                p.quantization,
-            )
-            for p in graph.inputs
-        ),
-        outputs=tuple(
-            artifact.Tensor(
-                p.name,
-                p.tensor.shape,
-                p.tensor.dtype.name,
-                word_type(p.tensor.dtype).name,
-                next(outs).offset,
-                p.quantization,
-            )
-            for p in graph.outputs
-        ),
+        inputs=tuple(described(port, input_type, next(ins)) for port in graph.inputs),
+        outputs=tuple(described(port, word_type, next(outs)) for port in graph.outputs),
         guards=tuple(artifact.Guard(next(outs).offset, guard.name) for guard in graph.guards)
         + tuple(artifact.Guard(spare.offset, STALLED) for spare in outputs[len(graph.results) :]),
         states=tuple(
