@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from gpuc.artifact import ALIGNMENT, CompiledModel, Space, Tensor
 from gpuc.errors import InputError
@@ -116,7 +117,7 @@ class _Pass:
         for state in manifest.states:
             self._destinations.append(_columns(inputs, state.input_offset, state.size))
             self._sources.append((_columns(outputs, state.output_offset, state.size), outputs.dtype))
-        self._pieces = _pieces(self._destinations, upload_size)
+        self._pieces = _pieces(self._destinations, transfer.inputs[:upload_size])
         self._guards = [(_columns(outputs, guard.offset, 4), guard.message) for guard in manifest.guards]
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -141,16 +142,17 @@ class _Pass:
         return None
 
 
-def _pieces(destinations: Sequence[np.ndarray], size: int) -> list[tuple[Any, int, int]]:
+def _pieces(destinations: Sequence[np.ndarray], buffer: np.ndarray) -> list[tuple[Any, int, int]]:
     """Indices that cut a large, lone input, each with its bytes. The host copies one while the bus carries the last."""
-    count = min(round((size / _PIECE_BYTES) ** 0.5), _MOST_PIECES)
-    if len(destinations) != 1 or count < 2:
-        return [(..., 0, size)]
+    count = min(round((destinations[0].nbytes / _PIECE_BYTES) ** 0.5), _MOST_PIECES) if len(destinations) == 1 else 1
+    if count < 2:
+        return [(..., 0, buffer.size)]
     (whole,) = destinations
     axis = next(axis for axis, length in enumerate(whole.shape) if length > 1)
     cuts = dict.fromkeys(whole.shape[axis] * n // count for n in range(count + 1))
-    stride = whole.strides[axis]
-    return [((0,) * axis + (slice(a, b),), a * stride, b * stride) for a, b in pairwise(cuts)]
+    indices = [(0,) * axis + (slice(a, b),) for a, b in pairwise(cuts)]
+    bounds, base = [byte_bounds(whole[index]) for index in indices], buffer.ctypes.data
+    return [(index, start - base, end - base) for index, (start, end) in zip(indices, bounds, strict=True)]
 
 
 def _columns(rows: np.ndarray, offset: int, size: int) -> np.ndarray:

@@ -309,3 +309,12 @@ def test_a_large_input_goes_up_in_pieces_in_any_memory_order(shape):
     with gpuc.Session(compile_ir(graph)) as session:
         for x in noise(*shape), np.asfortranarray(noise(*shape, seed=1)):
             assert np.array_equal(session.run({"x": x})["y0"], -x)
+
+
+@pytest.mark.parametrize(("length", "offset"), [(100_000, 1 << 18), (1, 1 << 19)])
+def test_an_input_need_not_start_its_buffer_or_fill_it(length, offset):
+    whole = [Object(Access.READ_WRITE, space.value, "float", Range(space, 0, 256)) for space in Space]
+    whole[Space.INPUTS] = Object(Access.READ, Space.INPUTS.value, "float", Range(Space.INPUTS, 0, 1 << 20))
+    last = (shader(f"y[i] = x[{offset // 4 + length - 1} + int(gl_WorkGroupID.y)];"), {"objects": whole})
+    compiled = model(last, inputs=(tensor("x", (length,), offset=offset),), inputs_size=1 << 20)
+    assert_array_equal(run(compiled, x=np.arange(length, dtype=np.float32) + 1)["y"], [length] * 4)
