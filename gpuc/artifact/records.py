@@ -188,9 +188,14 @@ class Manifest:
     requires: Limits = field(default_factory=Limits)
     origin: Origin = Origin()
 
+    @property
+    def sample_strides(self) -> dict[Space, int]:
+        """How much each buffer grows with each further sample."""
+        return self.buffer_sizes(constants_size=0)
+
     def for_samples(self, place: Range, samples: int) -> Range:
         """An object's range in a dynamic batch."""
-        return Range(place.space, place.offset, place.size + (samples - 1) * self.buffer_sizes(0)[place.space])
+        return Range(place.space, place.offset, place.size + (samples - 1) * self.sample_strides[place.space])
 
     def buffer_sizes(self, constants_size: int) -> dict[Space, int]:
         return {

@@ -56,7 +56,7 @@ def assemble(plan: Plan, options: CompiledModelOptions, origin: Origin) -> Assem
     graph = plan.graph
     launches, counters = add_counters(plan.launches, guard=len(graph.results))
     limits, formats, builder = plan.target.limits, plan.formats, SerializedCompiledModelBuilder()
-    fed = [port.tensor for port in graph.inputs] + [state.placeholder for state in graph.states]
+    fed = graph.placeholders
     inputs, inputs_size = lay_out(Space.INPUTS, (x.size * input_type(x.dtype).itemsize for x in fed))
     outputs, outputs_size = lay_out(Space.OUTPUTS, [x.size * 4 for x in graph.results] + [16] * bool(counters))
     lifetimes = lifetimes_in([[kernel.chain for kernel in launch.kernels] for launch in launches], formats)

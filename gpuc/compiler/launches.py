@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuc.compiler.memory import SPARE_BYTES, Footprint
-from gpuc.compiler.relays import Levels, cut_into_relays
+from gpuc.compiler.memory import SPARE_BYTES, Footprint, Steps
+from gpuc.compiler.relays import cut_into_relays
 from gpuc.kernels.kernel import Chain
 from gpuc.kernels.schedule import Kernel, Launch, fit_one_shader
 from gpuc.kernels.search import choose_schedule, cycles_together
@@ -26,7 +26,7 @@ def one_launch_each(chains: Sequence[Chain], target: Target) -> list[Launch]:
 
 def _in_levels(chains: Sequence[Chain], formats: Formats) -> list[list[Chain]]:
     """Chains that are independent of each other side by side, as early or as late as can be, if memory allows."""
-    makers = {x: n for n, chain in enumerate(chains) for stage in chain.stages for x in stage.members}
+    makers = {x: n for n, chain in enumerate(chains) for x in chain.members}
     needs = [{makers[x] for x in chain.reads if makers.get(x, n) != n} for n, chain in enumerate(chains)]
     early: list[int] = []
     for needed in needs:
@@ -80,5 +80,5 @@ def _side_by_side(level: Sequence[Chain], target: Target) -> list[Launch]:
     return [_launch([chains], best_way(chains)) for chains in launches]
 
 
-def _launch(levels: Levels, way: Target) -> Launch:
+def _launch(levels: Steps, way: Target) -> Launch:
     return Launch(tuple(tuple(Kernel(chain, choose_schedule(chain, way)[0]) for chain in level) for level in levels))

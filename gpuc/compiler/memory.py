@@ -29,12 +29,12 @@ def lay_out(space: Space, sizes: Iterable[int]) -> tuple[list[Range], int]:
 
 def lifetimes_in(steps: Steps, formats: Formats) -> dict[Tensor, Lifetime]:
     """Of the tensors that pass between kernels."""
-    stages = [(n, chain, stage) for n, chains in enumerate(steps) for chain in chains for stage in chain.stages]
-    made = {x: (n, chain) for n, chain, stage in stages for x in stage.members}
+    chains = [(n, chain) for n, step in enumerate(steps) for chain in step]
+    made = {x: (n, chain) for n, chain in chains for x in chain.members}
     return {
         x: Lifetime(aligned(formats.bytes_of(x)), made[x][0], n)
-        for n, chain, stage in stages
-        for x in stage.reads
+        for n, chain in chains
+        for x in chain.reads
         if x in made and made[x][1] is not chain
     }
 

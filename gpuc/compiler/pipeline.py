@@ -54,11 +54,10 @@ def make_plan(graph: Graph, target: Target, formats: Formats, apart: Container[T
 
 def _bytes_at_most(graph: Graph, chains: Sequence[Chain], formats: Formats) -> int:
     """Of any one buffer."""
-    ends = [*(port.tensor for port in graph.inputs), *(state.placeholder for state in graph.states), *graph.results]
     constants = [x for x in ir.ancestors(graph.results) if isinstance(x.op, ir.Constant) and x.size > 1]
     arena = lifetimes_in([[chain] for chain in chains], formats).values()
     return max(
-        sum(aligned(x.size * 4) for x in ends) + aligned(1),
+        sum(aligned(x.size * 4) for x in graph.placeholders + graph.results) + aligned(1),
         sum(aligned(formats.bytes_of(x) + 16 * x.shape[-1]) for x in constants),
         sum(lifetime.size for lifetime in arena) + aligned(256 * len(chains)),
     )

@@ -4,17 +4,15 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from math import inf
 
-from gpuc.compiler.memory import SPARE_BYTES, Footprint
+from gpuc.compiler.memory import SPARE_BYTES, Footprint, Steps
 from gpuc.kernels.kernel import Chain
 from gpuc.kernels.schedule import fit_one_shader
 from gpuc.kernels.search import cycles_together
 from gpuc.kernels.storage import Formats
 from gpuc.kernels.target import Target
 
-Levels = Sequence[Sequence[Chain]]
 
-
-def cut_into_relays(levels: Levels, target: Target, formats: Formats) -> Iterator[tuple[Levels, Target]]:
+def cut_into_relays(levels: Steps, target: Target, formats: Formats) -> Iterator[tuple[Steps, Target]]:
     """Runs of levels, each with the device as its kernels find it. A run of several levels is a relay."""
     footprint = Footprint(levels, formats)
     budget = max(footprint.peak, SPARE_BYTES)  # Within a relay, no memory is used twice.
@@ -29,7 +27,7 @@ def cut_into_relays(levels: Levels, target: Target, formats: Formats) -> Iterato
         yield from ((part, way if len(part) > 1 else target) for part in parts)
 
 
-def _ways(levels: Levels, target: Target) -> list[Target]:
+def _ways(levels: Steps, target: Target) -> list[Target]:
     """For each level, whether it is in a relay and of what kind. Starting a relay costs a dispatch."""
     ways = target.ways()
     if len(ways) == 1 or len(levels) < 3:

@@ -36,6 +36,10 @@ class Graph:
     """Scalar bools, each named by the reason that a run's results are wrong if it is true."""
 
     @property
+    def placeholders(self) -> list[Tensor]:
+        return [port.tensor for port in self.inputs] + [state.placeholder for state in self.states]
+
+    @property
     def results(self) -> list[Tensor]:
         return [port.tensor for port in self.outputs + self.guards] + [state.update for state in self.states]
 

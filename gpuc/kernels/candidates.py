@@ -5,7 +5,6 @@ from functools import lru_cache
 from itertools import product
 from math import prod
 
-from gpuc import ir
 from gpuc.kernels.kernel import Chain, Effort, Loop, Stage, quads_of
 from gpuc.kernels.schedule import Tile
 from gpuc.kernels.target import SUBGROUPS, Target
@@ -65,7 +64,7 @@ def job_of(chain: Chain) -> Job:
 
 
 def _work(chain: Chain, stage: Stage) -> Work:
-    alike = stage.rows_alike if isinstance(stage.root.op, ir.Contract) and stage.rows_alike % chain.band else 0
+    alike = stage.rows_alike if stage.rows_alike % chain.band else 0
     from_shared = not chain.shared.keys().isdisjoint(stage.reads)
     return Work(
         quads_of(stage.root), stage.loop, stage.operands, stage.epilogue, chain.is_leaf(stage), from_shared, alike

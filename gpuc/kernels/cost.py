@@ -36,7 +36,6 @@ class _Tiling:
     """How a workgroup's threads cover its results, for every candidate."""
 
     def __init__(self, work: Work, grid: Grid, tiles: list[Tile]) -> None:
-        self.tiles = tiles
         self.owned, sharers = np.array([grid.rows, grid.column_groups], np.float32).reshape(2, -1, 1, 1)
         self.threads = np.array(grid.threads, np.float32).reshape(-1, 1)
         fields = [(t.rows, t.quads, t.split, t.depth, t.subgroup, work.loop.slides(t.rows)) for t in tiles]

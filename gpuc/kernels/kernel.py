@@ -184,6 +184,10 @@ class Chain:
         return band if band >= 8 else self.rows
 
     @property
+    def members(self) -> list[Tensor]:
+        return [x for stage in self.stages for x in stage.members]
+
+    @property
     def reads(self) -> list[Tensor]:
         return [x for stage in self.stages for x in stage.reads]
 

@@ -43,7 +43,7 @@ class Counters:
 def merge(launch: Launch, in_arena: Container[Tensor], formats: Formats, counters: Counters | None) -> Body:
     if len(launch.kernels) == 1:
         return generate(launch.kernels[0], in_arena, formats)
-    makers = {x: kernel for kernel in launch.kernels for stage in kernel.chain.stages for x in stage.members}
+    makers = {x: kernel for kernel in launch.kernels for x in kernel.chain.members}
     relayed = {x for kernel in launch.kernels for x in kernel.chain.reads if makers.get(x, kernel) is not kernel}
     bodies, functions = [], []
     for n, kernel in enumerate(launch.kernels):

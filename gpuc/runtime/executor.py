@@ -14,7 +14,7 @@ from gpuc.errors import InputError
 from gpuc.runtime.context import Context
 from gpuc.runtime.device import Device
 from gpuc.runtime.gl import GL_DYNAMIC_COPY, GL_STATIC_DRAW
-from gpuc.runtime.replay import Replay, sample_strides
+from gpuc.runtime.replay import Replay
 from gpuc.runtime.shaders import link_programs
 from gpuc.runtime.textures import make_textures
 from gpuc.runtime.transfer import Transfer, make_transfer
@@ -173,7 +173,7 @@ def _transfer_sizes(model: CompiledModel, samples: int) -> tuple[int, int]:
 
 def _max_samples(model: CompiledModel, device: Device) -> int:
     """How many samples fit the z axis and every storage block. One always does."""
-    limits, strides = device.limits, sample_strides(model)
+    limits, strides = device.limits, model.manifest.sample_strides
     ranges = {block.range for program in model.programs for block in program.objects}
     fits = [1 + (limits.storage_block_bytes - r.size) // strides[r.space] for r in ranges if strides[r.space]]
     return max(1, min([limits.workgroup_count[2], *fits]))

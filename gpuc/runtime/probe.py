@@ -20,7 +20,7 @@ from gpuc.runtime.gl import (
     GL_STREAM_READ,
 )
 from gpuc.runtime.loaded import LoadedModel
-from gpuc.runtime.replay import Call, Replay, barrier_for, sample_strides
+from gpuc.runtime.replay import Call, Replay, barrier_for
 from gpuc.runtime.timers import issue, time_by_clock, time_stages
 
 
@@ -147,7 +147,7 @@ class Probe(LoadedModel):
         return [self._barrier, *(call for call in replay.again if call[0] is not gl.Flush)]
 
     def _check_range(self, place: Range) -> None:
-        size = sample_strides(self._model)[place.space] * self._samples
+        size = self._model.manifest.sample_strides[place.space] * self._samples
         size = size or self._model.manifest.buffer_sizes(len(self._model.constants))[place.space]
         if not 0 <= place.offset <= place.end <= size:
             buffer = place.space.name.lower()

@@ -58,11 +58,6 @@ def barrier_for(gl: GL, model: CompiledModel) -> Call:
     return gl.MemoryBarrier, (GL_SHADER_STORAGE_BARRIER_BIT | fetches,)
 
 
-def sample_strides(model: CompiledModel) -> dict[Space, int]:
-    """How much each buffer grows with each further sample."""
-    return model.manifest.buffer_sizes(constants_size=0)
-
-
 def _steps(
     gl: GL,
     model: CompiledModel,

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import accumulate
+from itertools import islice
 from time import perf_counter
 
 import numpy as np
 
 from gpuc.artifact import CompiledModel, CompiledModelOptions, Origin, Range
 from gpuc.compiler.assembly import Assembly, Plan, assemble
-from gpuc.ir import Tensor
 from gpuc.kernels.kernel import Chain, columns_of, quads_of, rows_of
 from gpuc.kernels.schedule import Kernel, Launch, Schedule
 from gpuc.kernels.storage import HALF, word_type
@@ -111,11 +110,8 @@ def _time_heats(
 ) -> dict[Launch, float]:
     seconds: dict[Launch, float] = {}
     for heat in heats:
-        each = probe.time_each(1, [n for launch in heat for n in programs[launch]])
-        ends = accumulate(len(programs[launch]) for launch in heat)
-        seconds |= {
-            launch: sum(each[end - len(programs[launch]) : end]) for launch, end in zip(heat, ends, strict=True)
-        }
+        each = iter(probe.time_each(1, [n for launch in heat for n in programs[launch]]))
+        seconds |= {launch: sum(islice(each, len(programs[launch]))) for launch in heat}
     return seconds
 
 
@@ -128,7 +124,7 @@ def _results(chain: Chain, plan: Plan, assembly: Assembly) -> Iterator[_Place]:
         for x in filter(assembly.ranges.__contains__, stage.members):
             yield assembly.ranges[x], plan.formats[x], (rows_of(x), quads_of(x) * 4), columns_of(x)
         for _, export in stage.exports:
-            result: Tensor = plan.graph.results[export.result]
+            result = plan.graph.results[export.result]
             yield assembly.ranges[export.result], word_type(result.dtype), (1, result.size), result.size
 
 
