@@ -2,7 +2,7 @@ BIN := .venv/bin
 DEMO := build/demo
 FLATC = flatc --python --gen-onefile -o $(1) schema/compiled_model.fbs
 
-.PHONY: demo test bench check-mobile lint operators accessors check-accessors setup setup-dev
+.PHONY: demo test bench check-fixtures check-mobile fuzz lint operators accessors check-accessors setup setup-dev
 
 demo: setup
 	@mkdir -p $(DEMO)
@@ -18,6 +18,21 @@ test: setup-dev
 
 bench: setup-dev
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+check-fixtures: setup-dev
+	@mkdir -p build/checks
+	set -e; for model in colours.onnx colours.tflite; do \
+		$(BIN)/gpuc compile fixtures/$$model -o build/checks/$$model.gpuc; \
+		$(BIN)/gpuc compile fixtures/$$model -o build/checks/$$model.mali.gpuc --target mali --precision fp16; \
+		$(BIN)/gpuc check build/checks/$$model.*gpuc --source fixtures/$$model --baseline build/checks/$$model.gpuc \
+			--target mali --max-size 32KiB --max-memory 8KiB --max-dispatches 3 --junit build/checks/$$model.xml; \
+	done
+	$(BIN)/gpuc compile fixtures/embedding.onnx --dim length=16 -o build/checks/embedding.gpuc
+	$(BIN)/gpuc check build/checks/embedding.gpuc --source fixtures/embedding.onnx --target portable
+
+fuzz: setup-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check atheris
+	set -e; for kind in artifact tflite onnx; do $(BIN)/python -m scripts.fuzz $$kind $(ARGS); done
 
 check-mobile: setup-dev
 	@scripts/apt-install.sh "to run mobile GPUs' drivers" debian-archive-keyring mmdebstrap qemu-user-static

@@ -15,12 +15,14 @@ if TYPE_CHECKING:
         deserialize_compiled_model,
         load,
     )
+    from gpuc.checks import Check, check
     from gpuc.runtime import Device, Session, list_devices
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ArtifactError",
+    "Check",
     "CompiledModel",
     "CompiledModelOptions",
     "DeserializationHandler",
@@ -32,6 +34,7 @@ __all__ = [
     "SerializedCompiledModelBuilder",
     "Session",
     "UnsupportedError",
+    "check",
     "compile",
     "deserialize_compiled_model",
     "list_devices",
@@ -47,6 +50,8 @@ _MODULES = {
     "SerializedCompiledModelBuilder": "gpuc.artifact",
     "deserialize_compiled_model": "gpuc.artifact",
     "load": "gpuc.artifact",
+    "Check": "gpuc.checks",
+    "check": "gpuc.checks",
     "Device": "gpuc.runtime",
     "Session": "gpuc.runtime",
     "list_devices": "gpuc.runtime",

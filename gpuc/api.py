@@ -86,4 +86,6 @@ def _read(source: str | os.PathLike[str] | bytes) -> tuple[bytes, Path | None]:
     try:
         return path.read_bytes(), path
     except OSError as error:
+        if os.path.isfile(path / "saved_model.pb"):
+            raise ModelError(f"{path} is a TensorFlow SavedModel. Convert it with tf.lite.TFLiteConverter.") from None
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from None

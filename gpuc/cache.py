@@ -1,13 +1,12 @@
 """Keeps the artifacts of source models that are run directly, so that each is compiled once."""
 
-import hashlib
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import gpuc
-from gpuc.artifact import CompiledModel, map_file
+from gpuc.artifact import CompiledModel, file_sha256
 from gpuc.errors import GpucError
 from gpuc.runtime import describe_device
 from gpuc.store import Store, own_code
@@ -34,7 +33,3 @@ def compile_for_host(
     model = gpuc.compile(source, shapes=shapes, dims=dims, precision=precision, target="host", device=device)
     store.put(key, model.to_bytes())
     return model
-
-
-def file_sha256(path: Path) -> str:
-    return hashlib.sha256(map_file(path)).hexdigest()

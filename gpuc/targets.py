@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuc.artifact import Limits
 from gpuc.errors import GpucError
@@ -16,12 +16,45 @@ _LARGEST_LIMIT = 1 << 48
 _REMEDY = "Write it on the board with `gpuc devices --json > board.json`."
 
 
+class _Device(NamedTuple):
+    renderer: str
+    vendor: str
+    software: bool
+    limits: Limits
+    cores: int | None
+
+
 def find_target(name: str | os.PathLike[str], device: str | None) -> tuple[str, Target]:
     """The name that an artifact records, and the record. A file goes by its renderer, whatever its path."""
     if name in TARGETS:
         return str(name), TARGETS[str(name)]
+    found = _find_device(name, device)
+    recorded = "host" if name == "host" else found.renderer.encode(errors="replace").decode()
+    return recorded, target_for_device(*found)
+
+
+def find_limits(name: str | os.PathLike[str], device: str | None) -> tuple[str, Limits]:
+    """All that the target's device offers, which may be more than gpuc compiles for."""
+    if name in TARGETS:
+        return str(name), TARGETS[str(name)].limits
+    found = _find_device(name, device)
+    return found.renderer, found.limits
+
+
+def check_tunable(name: str, target: Target, device: str | None) -> None:
+    """What is fastest on one family of GPUs would make an artifact for another slower."""
+    if target.name not in ("portable", find_target("host", device)[1].name):
+        raise GpucError(
+            f"--tune times schedules on this machine's device, which is unlike {name!r}. Tune on the board."
+        )
+
+
+def _find_device(name: str | os.PathLike[str], device: str | None) -> _Device:
     if name == "host":
-        return "host", _host_target(device)
+        from gpuc.runtime import describe_device  # No other target needs a GL library.
+
+        found = describe_device(device)
+        return _Device(found.renderer, found.vendor, found.software, found.limits, found.cores)
     path = Path(name)
     if not (path.suffix or os.path.exists(path)):
         raise GpucError(
@@ -38,29 +71,14 @@ def find_target(name: str | os.PathLike[str], device: str | None) -> tuple[str, 
         raise GpucError(f"The target file {path} does not describe a device: {error}. {_REMEDY}") from None
 
 
-def check_tunable(name: str, target: Target, device: str | None) -> None:
-    """What is fastest on one family of GPUs would make an artifact for another slower."""
-    if target.name not in ("portable", _host_target(device).name):
-        raise GpucError(
-            f"--tune times schedules on this machine's device, which is unlike {name!r}. Tune on the board."
-        )
-
-
-def _host_target(device: str | None) -> Target:
-    from gpuc.runtime import describe_device  # No other target needs a GL library.
-
-    found = describe_device(device)
-    return target_for_device(found.renderer, found.vendor, found.software, found.limits, found.cores)
-
-
-def _described(document: Any) -> tuple[str, Target]:
+def _described(document: Any) -> _Device:
     """Of a list, the first device, which is the one that models run on by default."""
     device = document[0] if isinstance(document, list) and document else document
     renderer, vendor = _field(device, "renderer", str), _field(device, "vendor", str)
     software, given = _field(device, "software", bool), _field(device, "limits", dict)
     cores = None if device.get("cores") is None else _number("cores", device["cores"], 1, 1 << 16)
     limits = Limits(**{each.name: _limit(given, each.name, each.default) for each in fields(Limits)})
-    return renderer.encode(errors="replace").decode(), target_for_device(renderer, vendor, software, limits, cores)
+    return _Device(renderer, vendor, software, limits, cores)
 
 
 def _limit(given: dict[str, Any], name: str, least: Any) -> Any:

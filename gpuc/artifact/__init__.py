@@ -2,7 +2,7 @@
 
 from gpuc.artifact.builder import SerializedCompiledModelBuilder
 from gpuc.artifact.envelope import FORMAT_VERSION, is_artifact
-from gpuc.artifact.files import atomic_write, map_file
+from gpuc.artifact.files import atomic_write, file_sha256, map_file
 from gpuc.artifact.model import CompiledModel, load
 from gpuc.artifact.reader import DeserializationHandler, deserialize_compiled_model
 from gpuc.artifact.records import (
@@ -22,6 +22,7 @@ from gpuc.artifact.records import (
     ProgramInfo,
     Quantization,
     Range,
+    SourceTensor,
     Space,
     State,
     Tensor,
@@ -49,12 +50,14 @@ __all__ = [
     "Quantization",
     "Range",
     "SerializedCompiledModelBuilder",
+    "SourceTensor",
     "Space",
     "State",
     "Tensor",
     "Triple",
     "atomic_write",
     "deserialize_compiled_model",
+    "file_sha256",
     "is_artifact",
     "load",
     "map_file",

@@ -13,6 +13,7 @@ from gpuc.artifact.envelope import FORMAT_VERSION, IDENTIFIER, checksum
 from gpuc.artifact.generated import compiled_model_generated as schema
 from gpuc.artifact.records import (
     ALIGNMENT,
+    Allocation,
     CompiledModelOptions,
     Limits,
     Manifest,
@@ -23,6 +24,7 @@ from gpuc.artifact.records import (
     ProgramInfo,
     Quantization,
     Range,
+    SourceTensor,
     Space,
     Tensor,
     Triple,
@@ -167,7 +169,6 @@ class _Encoder:
 
     def _manifest(self, manifest: Manifest) -> int:
         states = [self._struct(schema.CreateState, *astuple(state)) for state in manifest.states]
-        allocations = [self._struct(schema.CreateAllocation, *astuple(place)) for place in manifest.allocations]
         return self._table(
             "Manifest",
             Inputs=self._vector(self._tensor, manifest.inputs),
@@ -180,7 +181,7 @@ class _Encoder:
             ArenaSize=manifest.arena_size,
             InputsSize=manifest.inputs_size,
             OutputsSize=manifest.outputs_size,
-            Allocations=self._structs(schema.Allocation, allocations),
+            Allocations=self._vector(self._allocation, manifest.allocations),
             Requirements=self._limits(manifest.requires),
             Origin=self._origin(manifest.origin),
         )
@@ -202,6 +203,30 @@ class _Encoder:
             Scales=self._numbers(quantization.scales, "<f4"),
             ZeroPoints=self._numbers(quantization.zero_points, "<i8"),
             Axis=quantization.axis,
+        )
+
+    def _allocation(self, allocation: Allocation) -> int:
+        return self._table(
+            "Allocation",
+            Offset=allocation.offset,
+            Size=allocation.size,
+            FirstProgram=allocation.first_program,
+            LastProgram=allocation.last_program,
+            Rows=allocation.rows,
+            Columns=allocation.columns,
+            Storage=self._string(allocation.storage),
+            SourceOp=self._string(allocation.source_op),
+            Source=self._source_tensor(allocation.source) if allocation.source else 0,
+        )
+
+    def _source_tensor(self, source: SourceTensor) -> int:
+        return self._table(
+            "SourceTensor",
+            Key=self._string(source.key),
+            Shape=self._numbers(source.shape, "<u8"),
+            Order=self._numbers(source.order, "<u4"),
+            Scale=source.scale,
+            Shift=source.shift,
         )
 
     def _limits(self, limits: Limits) -> int:
@@ -253,7 +278,7 @@ class _Encoder:
     def _vector(self, write: Callable[..., int], items: Iterable[object]) -> int:
         return self._out.CreateVectorOfTables([write(item) for item in items])
 
-    def _structs(self, kind: type[schema.Range | schema.State | schema.Allocation], writers: list[_Writer]) -> int:
+    def _structs(self, kind: type[schema.Range | schema.State], writers: list[_Writer]) -> int:
         self._out.StartVector(kind.SizeOf(), len(writers), 8)
         for write in reversed(writers):
             write()

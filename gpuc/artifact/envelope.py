@@ -3,6 +3,7 @@
 import zlib
 
 from gpuc.errors import ArtifactError
+from gpuc.mistakes import explain_mistake
 
 IDENTIFIER = b"GPUC"
 FORMAT_VERSION = 1
@@ -20,7 +21,8 @@ def unseal(data: Bytes) -> memoryview:
     """The FlatBuffer inside an intact file."""
     view = memoryview(data).toreadonly()
     if not is_artifact(view):
-        raise ArtifactError("not a gpuc artifact. Make one from a .tflite or .onnx model with `gpuc compile MODEL`")
+        remedy = "make one from a .tflite or .onnx model with `gpuc compile MODEL`"
+        raise ArtifactError(f"not a gpuc artifact: {explain_mistake(view) or remedy}")
     body = view[:-CHECKSUM_SIZE]
     if checksum(body) != view[-CHECKSUM_SIZE:]:
         raise ArtifactError("the artifact is truncated or damaged (its checksum is wrong). Copy or compile it again")

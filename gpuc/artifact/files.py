@@ -1,5 +1,6 @@
 """Whole files, read without a copy and written without a half-done state."""
 
+import hashlib
 import mmap
 import os
 import secrets
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from gpuc.errors import GpucError
+from gpuc.errors import GpucError, ModelError
 
 StrPath = str | os.PathLike[str]
 
@@ -21,6 +22,25 @@ def map_file(path: StrPath) -> memoryview:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mappable else file.read())
     except OSError as error:
         raise GpucError(f"cannot read {path}: {error.strerror}") from error
+
+
+def file_sha256(path: StrPath) -> str:
+    return hashlib.sha256(map_file(path)).hexdigest()
+
+
+def external_file(model: Path, location: str) -> Path:
+    """A file of weights that a model names, which must lie in the model's own folder."""
+    folder = model.parent.resolve()
+    path = Path(os.path.realpath(folder / location.replace("\0", "?")))
+    # A model hub's cache links both the model and its data into one store of files.
+    linked_alike = ".." not in Path(location).parts and path.parent == model.resolve().parent
+    if Path(location).is_absolute() or not (path.is_relative_to(folder) or linked_alike):
+        raise ModelError(
+            f"its external data {location!r} is outside the model's folder. Put the file itself, not a link, there"
+        )
+    if not os.path.isfile(path):
+        raise ModelError(f"its external data file {location!r} is missing. Put it in {folder}")
+    return path
 
 
 @contextmanager

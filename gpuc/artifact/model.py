@@ -1,10 +1,11 @@
 """An artifact in memory."""
 
+import os
 import re
 from dataclasses import replace
 
-from gpuc.artifact.envelope import Bytes
-from gpuc.artifact.files import StrPath, atomic_write, map_file
+from gpuc.artifact.envelope import Bytes, is_artifact
+from gpuc.artifact.files import StrPath, atomic_write, file_sha256, map_file
 from gpuc.artifact.reader import DeserializationHandler, deserialize_compiled_model
 from gpuc.artifact.records import (
     ROUND_MEDIUMP,
@@ -17,7 +18,7 @@ from gpuc.artifact.records import (
     Tensor,
     Triple,
 )
-from gpuc.errors import ArtifactError
+from gpuc.errors import ArtifactError, GpucError
 
 _LEADING_DIRECTIVES = re.compile(r"(?:#(?:version|extension)\b.*\n)*")
 
@@ -50,6 +51,11 @@ class CompiledModel:
         """The size of the file."""
         return len(self._data)
 
+    @property
+    def gpu_memory(self) -> int:
+        """The size of the four buffers, for one sample."""
+        return sum(self.manifest.buffer_sizes(len(self.constants)).values())
+
     def shader_source(self, program: Program, round_mediump: bool = False) -> str:
         """The program's shader, completed with its workgroup size. `round_mediump` makes it emulate a mobile GPU."""
         x, y, z = program.workgroup_size
@@ -62,7 +68,11 @@ class CompiledModel:
         return bytes(self._data)
 
     def save(self, path: StrPath) -> None:
-        """Writes the file atomically."""
+        """Writes the file atomically, and never over the model that it was compiled from."""
+        if os.path.isfile(path) and not is_artifact(map_file(path)):
+            origin = self.manifest.origin
+            if file_sha256(path) in (origin.sha256, *(sha256 for _, sha256 in origin.external_files)):
+                raise GpucError(f"{path} is also an input: it holds the source model. Save to another path")
         with atomic_write(path) as file:
             file.write(self._data)
 

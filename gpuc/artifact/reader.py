@@ -1,7 +1,8 @@
 """Reads records out of a FlatBuffer."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from gpuc.artifact.bounds import check_bounds
@@ -22,6 +23,7 @@ from gpuc.artifact.records import (
     ProgramInfo,
     Quantization,
     Range,
+    SourceTensor,
     Space,
     State,
     Tensor,
@@ -31,8 +33,8 @@ from gpuc.errors import ArtifactError
 
 T = TypeVar("T")
 
-# Python's flatbuffers has no verifier. A wild offset or a missing field shows as one of these.
-_MALFORMED = (struct.error, AttributeError, IndexError, OverflowError, TypeError, ValueError)
+_SHARED_TEXT = 1 << 27
+"""Equal strings are stored once, so the records may hold more bytes of text than the file."""
 
 
 class DeserializationHandler:
@@ -63,18 +65,14 @@ class DeserializationHandler:
 
 def deserialize_compiled_model(data: Bytes, handler: DeserializationHandler) -> None:
     """Passes an artifact's records to the handler, which hears nothing of one that is damaged or out of bounds."""
-    body = unseal(data)
-    try:
-        root = schema.CompiledModel.GetRootAs(body)
-        _check_version(root.FormatVersion())
-        shaders = _each(root, "Shaders", bytes.decode)
-        programs = _each(root, "Programs", _program)
-        manifest = _manifest(root.Manifest())
-        options = _options(root.Options())
+    root, decoder = open_root(data), _Decoder(len(data))
+    with _refusing_malformed():
+        shaders = decoder.each(root, "Shaders", decoder.text)
+        programs = decoder.each(root, "Programs", decoder.program)
+        manifest = decoder.manifest(root.Manifest())
+        options = decoder.options(root.Options())
         constants = root.ConstantsAsNumpy().data
         check_bounds(len(shaders), programs, manifest, len(constants), options)
-    except _MALFORMED as error:
-        raise ArtifactError(f"the artifact is malformed: {error}. Compile it again") from error
 
     for source in shaders:
         handler.on_shader(source)
@@ -87,112 +85,159 @@ def deserialize_compiled_model(data: Bytes, handler: DeserializationHandler) -> 
     handler.on_options(options)
 
 
-def _check_version(version: int) -> None:
+def open_root(data: Bytes) -> schema.CompiledModel:
+    """The root table of a file that has the right identifier, checksum and version."""
+    body = unseal(data)
+    with _refusing_malformed():
+        root = schema.CompiledModel.GetRootAs(body)
+        version = root.FormatVersion()
     if version != FORMAT_VERSION:
         remedy = "A newer gpuc made it: upgrade gpuc, or compile" if version > FORMAT_VERSION else "Compile"
         raise ArtifactError(
             f"the artifact has format version {version}, and this gpuc reads {FORMAT_VERSION}. {remedy} the model again"
         )
+    return root
 
 
-def _program(table: schema.Program) -> Program:
-    return Program(
-        parameters=_each(table, "Parameters", _parameter),
-        objects=_each(table, "Objects", _object),
-        workgroup_size=_triple(table.WorkgroupSize()),
-        num_workgroups=_triple(table.NumWorkgroups()),
-        shader_index=table.ShaderIndex(),
-        info=ProgramInfo(
-            reads=_each(table, "Reads", _range),
-            writes=_each(table, "Writes", _range),
-            barrier=table.Barrier(),
-            source_ops=_each(table, "SourceOps", bytes.decode),
-            flops=table.Flops(),
-            burst=table.Burst(),
-        ),
-    )
+@contextmanager
+def _refusing_malformed() -> Iterator[None]:
+    """Python's flatbuffers has no verifier. A wild offset or a missing field shows as one of these errors."""
+    try:
+        yield
+    except (struct.error, AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
+        raise ArtifactError(f"the artifact is malformed: {error}. Compile it again") from error
 
 
-def _parameter(table: schema.Parameter) -> Parameter:
-    name, glsl_type, values = table.Name().decode(), table.Type().decode(), _numbers(table, "Values")
-    if glsl_type not in PARAMETER_TYPES:
-        raise ValueError(f"parameter {name!r} has the unknown type {glsl_type!r}")
-    scalar, width = PARAMETER_TYPES[glsl_type]
-    if not values or len(values) % width:
-        raise ValueError(f"parameter {name!r} of type {glsl_type} has {len(values)} values")
-    return Parameter(name, glsl_type, values if scalar == "float" else tuple(map(int, values)))
+class _Decoder:
+    """Any number of lists may name one table, so a small file could take hours to read. This counts what it reads."""
 
+    def __init__(self, file_size: int) -> None:
+        self._items, self._characters = file_size // 4, file_size + _SHARED_TEXT
 
-def _object(table: schema.Object) -> Object:
-    element_type = table.ElementType().decode()
-    return Object(Access(table.Access()), table.Binding(), element_type, _range(table.Range()), table.Texture())
+    def program(self, table: schema.Program) -> Program:
+        return Program(
+            parameters=self.each(table, "Parameters", self._parameter),
+            objects=self.each(table, "Objects", self._object),
+            workgroup_size=_triple(table.WorkgroupSize()),
+            num_workgroups=_triple(table.NumWorkgroups()),
+            shader_index=table.ShaderIndex(),
+            info=ProgramInfo(
+                reads=self.each(table, "Reads", _range),
+                writes=self.each(table, "Writes", _range),
+                barrier=table.Barrier(),
+                source_ops=self.each(table, "SourceOps", self.text),
+                flops=table.Flops(),
+                burst=table.Burst(),
+            ),
+        )
 
+    def manifest(self, table: schema.Manifest) -> Manifest:
+        return Manifest(
+            inputs=self.each(table, "Inputs", self._tensor),
+            outputs=self.each(table, "Outputs", self._tensor),
+            states=self.each(table, "States", lambda s: State(s.InputOffset(), s.OutputOffset(), s.Size())),
+            guards=self.each(table, "Guards", lambda guard: Guard(guard.Offset(), self.text(guard.Message()))),
+            arena_size=table.ArenaSize(),
+            inputs_size=table.InputsSize(),
+            outputs_size=table.OutputsSize(),
+            allocations=self.each(table, "Allocations", self._allocation),
+            requires=self._limits(table.Requirements()),
+            origin=self._origin(table.Origin()),
+        )
 
-def _manifest(table: schema.Manifest) -> Manifest:
-    return Manifest(
-        inputs=_each(table, "Inputs", _tensor),
-        outputs=_each(table, "Outputs", _tensor),
-        states=_each(table, "States", lambda state: State(state.InputOffset(), state.OutputOffset(), state.Size())),
-        guards=_each(table, "Guards", lambda guard: Guard(guard.Offset(), guard.Message().decode())),
-        arena_size=table.ArenaSize(),
-        inputs_size=table.InputsSize(),
-        outputs_size=table.OutputsSize(),
-        allocations=_each(table, "Allocations", _allocation),
-        requires=_limits(table.Requirements()),
-        origin=_origin(table.Origin()),
-    )
+    def options(self, table: schema.Options) -> CompiledModelOptions:
+        return CompiledModelOptions(
+            dynamic_batch=table.DynamicBatch(),
+            precision=self.text(table.Precision()),
+            target=self.text(table.Target()),
+            shapes=self.each(table, "Shapes", lambda pair: (self.text(pair.Name()), self._numbers(pair, "Shape"))),
+            dims=self.each(table, "Dims", lambda pair: (self.text(pair.Name()), pair.Size())),
+            signature=self.text(table.Signature()),
+        )
 
+    def each(self, table: object, field: str, read: Callable[[Any], T]) -> tuple[T, ...]:
+        item = getattr(table, field)
+        return tuple(read(item(index)) for index in range(self._length(table, field)))
 
-def _tensor(table: schema.Tensor) -> Tensor:
-    quantization = table.Quantization()
-    return Tensor(
-        name=table.Name().decode(),
-        shape=_numbers(table, "Shape"),
-        dtype=table.Dtype().decode(),
-        storage=table.Storage().decode(),
-        offset=table.Offset(),
-        quantization=_quantization(quantization) if quantization else None,
-    )
+    def text(self, encoded: bytes) -> str:
+        self._characters -= len(encoded)
+        if self._characters < 0:
+            raise ValueError("it names more text than it has room for")
+        return encoded.decode()
 
+    def _parameter(self, table: schema.Parameter) -> Parameter:
+        name, glsl_type, values = self.text(table.Name()), self.text(table.Type()), self._numbers(table, "Values")
+        if glsl_type not in PARAMETER_TYPES:
+            raise ValueError(f"parameter {name!r} has the unknown type {glsl_type!r}")
+        scalar, width = PARAMETER_TYPES[glsl_type]
+        if not values or len(values) % width:
+            raise ValueError(f"parameter {name!r} of type {glsl_type} has {len(values)} values")
+        return Parameter(name, glsl_type, values if scalar == "float" else tuple(map(int, values)))
 
-def _quantization(table: schema.Quantization) -> Quantization:
-    return Quantization(_numbers(table, "Scales"), _numbers(table, "ZeroPoints"), table.Axis())
+    def _object(self, table: schema.Object) -> Object:
+        element_type = self.text(table.ElementType())
+        return Object(Access(table.Access()), table.Binding(), element_type, _range(table.Range()), table.Texture())
 
+    def _tensor(self, table: schema.Tensor) -> Tensor:
+        quantization = table.Quantization()
+        return Tensor(
+            name=self.text(table.Name()),
+            shape=self._numbers(table, "Shape"),
+            dtype=self.text(table.Dtype()),
+            storage=self.text(table.Storage()),
+            offset=table.Offset(),
+            quantization=self._quantization(quantization) if quantization else None,
+        )
 
-def _allocation(fields: schema.Allocation) -> Allocation:
-    return Allocation(fields.Offset(), fields.Size(), fields.FirstProgram(), fields.LastProgram())
+    def _quantization(self, table: schema.Quantization) -> Quantization:
+        return Quantization(self._numbers(table, "Scales"), self._numbers(table, "ZeroPoints"), table.Axis())
 
+    def _allocation(self, table: schema.Allocation) -> Allocation:
+        source = table.Source()
+        return Allocation(
+            offset=table.Offset(),
+            size=table.Size(),
+            first_program=table.FirstProgram(),
+            last_program=table.LastProgram(),
+            rows=table.Rows(),
+            columns=table.Columns(),
+            storage=self.text(table.Storage()),
+            source_op=self.text(table.SourceOp()),
+            source=self._source_tensor(source) if source else None,
+        )
 
-def _limits(table: schema.Limits) -> Limits:
-    return Limits(
-        workgroup_invocations=table.WorkgroupInvocations(),
-        workgroup_size=_triple(table.WorkgroupSize()),
-        workgroup_count=_triple(table.WorkgroupCount()),
-        shared_bytes=table.SharedBytes(),
-        storage_blocks=table.StorageBlocks(),
-        storage_block_bytes=table.StorageBlockBytes(),
-        extensions=_each(table, "Extensions", bytes.decode),
-    )
+    def _source_tensor(self, table: schema.SourceTensor) -> SourceTensor:
+        shape, order = self._numbers(table, "Shape"), self._numbers(table, "Order")
+        return SourceTensor(self.text(table.Key()), shape, order, table.Scale(), table.Shift())
 
+    def _limits(self, table: schema.Limits) -> Limits:
+        return Limits(
+            workgroup_invocations=table.WorkgroupInvocations(),
+            workgroup_size=_triple(table.WorkgroupSize()),
+            workgroup_count=_triple(table.WorkgroupCount()),
+            shared_bytes=table.SharedBytes(),
+            storage_blocks=table.StorageBlocks(),
+            storage_block_bytes=table.StorageBlockBytes(),
+            extensions=self.each(table, "Extensions", self.text),
+        )
 
-def _origin(table: schema.Origin) -> Origin:
-    return Origin(
-        format=table.Format().decode(),
-        sha256=table.Sha256().decode(),
-        external_files=_each(table, "ExternalFiles", lambda file: (file.Path().decode(), file.Sha256().decode())),
-        compiler=table.Compiler().decode(),
-    )
+    def _origin(self, table: schema.Origin) -> Origin:
+        return Origin(
+            format=self.text(table.Format()),
+            sha256=self.text(table.Sha256()),
+            external_files=self.each(table, "ExternalFiles", lambda f: (self.text(f.Path()), self.text(f.Sha256()))),
+            compiler=self.text(table.Compiler()),
+        )
 
+    def _numbers(self, table: object, field: str) -> tuple[Any, ...]:
+        self._length(table, field)
+        return tuple(getattr(table, f"{field}AsNumpy")().tolist())
 
-def _options(table: schema.Options) -> CompiledModelOptions:
-    return CompiledModelOptions(
-        dynamic_batch=table.DynamicBatch(),
-        precision=table.Precision().decode(),
-        target=table.Target().decode(),
-        shapes=_each(table, "Shapes", lambda pair: (pair.Name().decode(), _numbers(pair, "Shape"))),
-        dims=_each(table, "Dims", lambda pair: (pair.Name().decode(), pair.Size())),
-        signature=table.Signature().decode(),
-    )
+    def _length(self, table: object, field: str) -> int:
+        self._items -= (length := getattr(table, f"{field}Length")())
+        if self._items < 0:
+            raise ValueError("its lists are longer than it has room for")
+        return length
 
 
 def _range(fields: schema.Range) -> Range:
@@ -201,12 +246,3 @@ def _range(fields: schema.Range) -> Range:
 
 def _triple(fields: schema.Triple) -> Triple:
     return fields.X(), fields.Y(), fields.Z()
-
-
-def _each(table: object, field: str, read: Callable[[Any], T]) -> tuple[T, ...]:
-    item = getattr(table, field)
-    return tuple(read(item(index)) for index in range(getattr(table, f"{field}Length")()))
-
-
-def _numbers(table: object, field: str) -> tuple[Any, ...]:
-    return tuple(getattr(table, f"{field}AsNumpy")().tolist())

@@ -1,10 +1,16 @@
 """The plain records that pass from the compiler, through the file, to the runtime. Offsets and sizes are in bytes."""
 
+import math
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+import numpy as np
+
 ALIGNMENT = 256
 """Every binding offset and buffer size is a multiple of this, the strictest alignment that ES 3.1 lets a driver ask."""
+
+MAX_MEMORY = 32 << 30
+"""The most bytes that a model's four buffers take together."""
 
 TEXTURES = "GL_EXT_texture_buffer"
 """The extension that an artifact with textures requires."""
@@ -109,6 +115,10 @@ class Quantization:
     zero_points: tuple[int, ...]
     axis: int = 0
 
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        along = shape[self.axis :][:1] if self.axis >= 0 else ()
+        return {len(self.scales), len(self.zero_points)} <= {1, *along}
+
 
 @dataclass(frozen=True)
 class Tensor:
@@ -122,6 +132,11 @@ class Tensor:
     """NumPy's name for the element type in the buffer. The host converts between the two."""
     offset: int
     quantization: Quantization | None = None
+
+    @property
+    def stored_size(self) -> int:
+        """For one sample."""
+        return abs(math.prod(self.shape)) * np.dtype(self.storage).itemsize
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.dtype} {list(self.shape)})"
@@ -145,6 +160,18 @@ class Guard:
 
 
 @dataclass(frozen=True)
+class SourceTensor:
+    """A tensor of the source model. `tensor.reshape(shape).transpose(order) * scale + shift` is what is stored."""
+
+    key: str
+    """An ONNX value's name, or a TFLite tensor's index in decimal."""
+    shape: tuple[int, ...]
+    order: tuple[int, ...]
+    scale: float = 1
+    shift: float = 0
+
+
+@dataclass(frozen=True)
 class Allocation:
     """A tensor's place in the arena, from the program that writes it to the last that reads it."""
 
@@ -152,6 +179,21 @@ class Allocation:
     size: int
     first_program: int
     last_program: int
+    rows: int = 0
+    columns: int = 0
+    storage: str = "float32"
+    source_op: str = ""
+    """The source operator whose result it is, or a step toward it."""
+    source: SourceTensor | None = None
+
+    @property
+    def range(self) -> Range:
+        return Range(Space.ARENA, self.offset, self.size)
+
+    @property
+    def pitch(self) -> int:
+        """A row's elements with their padding."""
+        return self.columns + -self.columns % 4
 
 
 @dataclass(frozen=True)
@@ -165,6 +207,23 @@ class Limits:
     storage_blocks: int = 4
     storage_block_bytes: int = 128 << 20
     extensions: tuple[str, ...] = ()
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        """All but the extensions, with a name for each axis of a triple."""
+        numbers = {}
+        for name, value in vars(self).items():
+            if isinstance(value, int):
+                numbers[name] = value
+            elif name != "extensions":
+                numbers |= {f"{name}.{axis}": size for axis, size in zip("xyz", value, strict=True)}
+        return numbers
+
+    def beyond(self, offered: "Limits") -> list[str]:
+        """Each way in which these requirements pass those limits."""
+        offers = offered.numbers
+        lacks = [f"{name}: needs {n}, has {offers[name]}" for name, n in self.numbers.items() if n > offers[name]]
+        return lacks + [f"{name}: missing" for name in self.extensions if name not in offered.extensions]
 
 
 @dataclass(frozen=True)

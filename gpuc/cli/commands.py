@@ -1,16 +1,20 @@
 """The commands and their options. Each imports what it needs when it runs, which keeps `--help` quick."""
 
 import json
-from collections.abc import Iterable
+import sys
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
 import gpuc
-from gpuc.cli.options import PATH, device_option, input_options, json_option, source_options
-from gpuc.cli.terminal import ReportingGroup, count, human_bytes, notice, printable
+from gpuc.cli.options import BYTE_COUNT, PATH, device_option, input_options, json_option, source_options
+from gpuc.cli.overwriting import paths_in, refuse_overwriting, weights_of
+from gpuc.cli.terminal import ReportingGroup, notice, printable
 from gpuc.errors import GpucError, InputError
+from gpuc.units import count, human_bytes
 
 
 @click.group(cls=ReportingGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -67,6 +71,8 @@ def compile_command(
     uses_device = tune or target == "host"
     if device and not uses_device:
         raise click.UsageError("--device picks the device for --target host or --tune, and nothing else uses one")
+    output = output or model.parent / f"{model.stem}.gpuc"
+    refuse_overwriting(output, [model, target])
     with progress_bar("Tuning") as progress:
         compiled = gpuc.compile(
             model,
@@ -80,16 +86,12 @@ def compile_command(
             device=device,
             progress=progress,
         )
-    output = output or model.with_suffix(".gpuc")
-    weights = [model.parent / name for name, _ in compiled.manifest.origin.external_files]
-    from_file = compiled.options.target != target
-    _refuse_overwriting(output, [model, *weights, Path(target) if from_file else model])
-    compiled.save(output)
+    compiled.save(output)  # This refuses the model's external weights.
     if uses_device:
         from gpuc.runtime import describe_device
 
         notice(f"{'tuned' if tune else 'compiled'} for {describe_device(device).renderer}")
-    elif from_file:
+    elif compiled.options.target != target:
         notice(f"compiled for {compiled.options.target}")
     programs = count(len(compiled.programs), "program")
     click.echo(printable(f"{output}: {programs}, {human_bytes(compiled.size)}"))
@@ -157,8 +159,7 @@ def run_command(
     model = open_model(file, shapes, dims, precision, device)
     named_paths = [split_input(text, model.inputs) for text in inputs]
     if output:
-        weights = [file.parent / name for name, _ in model.manifest.origin.external_files]
-        _refuse_overwriting(output, [file, *weights, labels or file, *(path for _, path in named_paths)])
+        refuse_overwriting(output, [file, *weights_of(file, model), labels, *paths_in(inputs)])
     feeds = read_inputs(named_paths, model.inputs, scaling)
     classes = results.read_labels(labels, model.outputs) if labels else results.packed_labels(file, model.outputs)
 
@@ -172,6 +173,74 @@ def run_command(
     else:
         results.print_summary(outputs)
     results.print_top_classes(outputs, classes)
+
+
+@main.command("check")
+@click.argument("files", type=PATH, nargs=-1, required=True, metavar="FILE...")
+@click.option("--source", type=PATH, metavar="MODEL", help="It was built from this model, and gives its answers.")
+@click.option("--target", help="It fits this device: a target of `gpuc compile`, or a file from `gpuc devices --json`.")
+@click.option("--max-size", type=BYTE_COUNT, metavar="BYTES", help="The file takes no more, as in 2.5MB or 64MiB.")
+@click.option("--max-memory", type=BYTE_COUNT, metavar="BYTES", help="Its GPU buffers take no more.")
+@click.option("--max-dispatches", type=click.IntRange(0), metavar="N", help="A run takes no more.")
+@click.option("--baseline", type=PATH, metavar="OLD.gpuc", help="Its signature is this one's. Shows what else changed.")
+@input_options
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 1, max_open=True),
+    metavar="SHARE",
+    help="The outputs' largest relative error. [default: 0.002 at fp32, and 0.1 for fp16 or quantized]",
+)
+@json_option
+@click.option("--junit", type=PATH, metavar="OUT.xml", help="Also write the outcome as JUnit XML.")
+@device_option
+def check_command(
+    files: tuple[Path, ...],
+    inputs: tuple[str, ...],
+    pixel_range: tuple[float, ...] | None,
+    mean: tuple[float, ...] | None,
+    std: tuple[float, ...] | None,
+    as_json: bool,
+    junit: Path | None,
+    **options: Any,
+) -> None:
+    """Check that artifacts are sound, and with options that they are current, right and within budget.
+
+    The exit status is 1 if any check fails or cannot run. Without -i, --source compares on made-up inputs.
+
+    \b
+    Example:
+      gpuc check model.gpuc --source model.tflite --target mali --max-memory 64MiB
+      gpuc check models/*.gpuc --junit checks.xml
+    """
+    from gpuc.cli import reports
+    from gpuc.cli.images import parse_scaling
+    from gpuc.cli.inputs import read_inputs, split_input
+
+    scaling = parse_scaling(pixel_range, mean, std)
+    if not options["source"] and (inputs or scaling or options["tolerance"] is not None):
+        raise click.UsageError("-i and --tolerance apply to the comparison with a model. Name that with --source")
+    if junit:
+        refuse_overwriting(junit, [*files, *map(options.get, ("source", "baseline", "target")), *paths_in(inputs)])
+        for file in files * bool(options["source"]):
+            weights = []
+            with suppress(GpucError):  # That is for its checks to report.
+                weights = weights_of(options["source"], gpuc.load(file))
+            refuse_overwriting(junit, weights)
+
+    def feeds(model: "gpuc.CompiledModel") -> dict[str, Any]:
+        return read_inputs([split_input(text, model.inputs) for text in inputs], model.inputs, scaling)
+
+    results = {}
+    for file in files:
+        results[file] = gpuc.check(file, inputs=feeds if inputs or scaling else None, **options)
+        if not as_json:
+            print("\n" * (len(results) > 1), end="")
+            reports.print_checks(file, results[file])
+    if as_json:
+        click.echo(reports.as_json(results))
+    if junit:
+        reports.write_junit(results, junit)
+    sys.exit(not all(check.passed for checks in results.values() for check in checks))
 
 
 @main.command("bench")
@@ -272,8 +341,3 @@ def devices_command(as_json: bool, device: str | None) -> None:
     else:
         print_devices(devices)
     notice(f"models run on {describe_device(device).renderer}")
-
-
-def _refuse_overwriting(output: Path, inputs: Iterable[Path]) -> None:
-    if output.exists() and any(path.exists() and path.samefile(output) for path in inputs):
-        raise GpucError(f"{output} is also an input. Name another output with -o")

@@ -11,6 +11,7 @@ import numpy as np
 from gpuc.artifact import Tensor, map_file
 from gpuc.cli.images import Scaling, read_image
 from gpuc.errors import InputError
+from gpuc.mistakes import explain_download
 
 _NUMPY_MAGICS = b"\x93NUM", b"PK\x03\x04"
 
@@ -55,6 +56,8 @@ def _decode(path: Path) -> np.ndarray | dict[str, np.ndarray] | io.BytesIO:
     """NumPy's files become arrays. Anything else may be an image, and stays as it is."""
     data = map_file(path)
     if data[:4] not in _NUMPY_MAGICS:
+        if mistake := explain_download(data):
+            raise InputError(f"{path} is not an input: {mistake}")
         return io.BytesIO(data)
     try:
         content = np.load(io.BytesIO(data), allow_pickle=False)

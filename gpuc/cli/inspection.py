@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuc.artifact import FORMAT_VERSION, CompiledModel, Limits, Program, Space, Tensor, Triple, atomic_write
 from gpuc.cli.tables import print_table
-from gpuc.cli.terminal import count, human_bytes, human_count
+from gpuc.units import count, human_bytes, human_count
 
 
 def as_json(model: CompiledModel) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def _facts(model: CompiledModel) -> list[tuple[str, str]]:
         ("Source", f"{origin.format}, SHA-256 {origin.sha256[:16]}"),
         ("Compiled by", f"gpuc {origin.compiler} {' '.join(flags)}"),
         ("File", human_bytes(model.size)),
-        ("GPU memory", f"{human_bytes(sum(sizes.values()))}: {buffers}"),
+        ("GPU memory", f"{human_bytes(model.gpu_memory)}: {buffers}"),
         ("Work", f"{count(len(model.programs), 'program')} of {count(len(model.shaders), 'shader')}, {flops} FLOPs"),
     ]
     if states := model.manifest.states:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from gpuc.artifact import CompiledModel, is_artifact, load, map_file
-from gpuc.cache import compile_for_host, file_sha256
+from gpuc.artifact import CompiledModel, file_sha256, is_artifact, load, map_file
+from gpuc.cache import compile_for_host
 from gpuc.errors import GpucError
 
 

@@ -29,6 +29,18 @@ class _Numbers(click.ParamType):
 NUMBERS = _Numbers()
 
 
+class _ByteCount(click.ParamType):
+    name = "size"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if not (match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmg])(i?))?b?", value, re.IGNORECASE)):
+            self.fail(f"{value!r} is not a number of bytes such as 500000, 2.5MB or 64MiB", param, ctx)
+        return round(float(match[1]) * (1024 if match[3] else 1000) ** " kmg".index((match[2] or " ").lower()))
+
+
+BYTE_COUNT = _ByteCount()
+
+
 def _assignments(pattern: str, parse: Callable[[str], object]) -> Callable[..., dict[str, Any]]:
     """Turns a repeated NAME=VALUE into a dict. The name may itself hold `=`."""
 

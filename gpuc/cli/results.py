@@ -14,6 +14,7 @@ from gpuc.errors import InputError
 
 _SHOWN_VALUES = 4
 _SHOWN_CLASSES = 5
+_MOST_PACKED, _LONGEST_PACKED = 64, 1 << 22
 
 Classes = dict[Tensor, list[str]]
 """The labels of each output that holds one score for each."""
@@ -49,10 +50,11 @@ def packed_labels(model: Path, tensors: Sequence[Tensor]) -> Classes:
     classes: Classes = {}
     try:
         with zipfile.ZipFile(model) as archive:
-            for name in archive.namelist():
-                classes = _match(_lines(archive.read(name)), tensors) | classes
-    except zipfile.BadZipFile:
-        pass  # Most models have none.
+            for member in archive.infolist()[:_MOST_PACKED]:
+                with archive.open(member) as labels:
+                    classes = _match(_lines(labels.read(_LONGEST_PACKED)), tensors) | classes
+    except Exception:  # zipfile passes on whatever its decompressors raise.
+        pass  # Most models have none, and a model runs without them.
     return classes
 
 

@@ -2,7 +2,7 @@
 
 from gpuc.cli.measuring import CpuTime, Latency, Profile, ProgramTime, Report
 from gpuc.cli.tables import print_table
-from gpuc.cli.terminal import count, human_bytes, human_count
+from gpuc.units import count, human_bytes, human_count
 
 _STARTUP_STEPS = {"device": "device", "load": "load", "link": "shaders and weights", "first_run": "first run"}
 

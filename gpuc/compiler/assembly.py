@@ -1,7 +1,7 @@
 """From a plan to an artifact's bytes: placement, shaders, and the records that describe them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import accumulate, pairwise
@@ -10,13 +10,17 @@ import numpy as np
 
 from gpuc import artifact
 from gpuc.artifact import CompiledModelOptions, Limits, Origin, Range, SerializedCompiledModelBuilder, Space
+from gpuc.artifact.hazards import Hazards
+from gpuc.artifact.records import MAX_MEMORY
 from gpuc.compiler.counters import STALLED, add_counters
+from gpuc.compiler.landmarks import Landmarks
 from gpuc.compiler.memory import aligned, lay_out, lifetimes_in, plan_arena
-from gpuc.errors import UnsupportedError
+from gpuc.errors import ModelError, UnsupportedError
 from gpuc.ir import Graph, Port, Tensor
-from gpuc.kernels.allocation import Hazards, Lifetime
+from gpuc.kernels.allocation import Lifetime
 from gpuc.kernels.bindings import Dispatch, Placement, bind
 from gpuc.kernels.generator import Body
+from gpuc.kernels.kernel import columns_of, rows_of
 from gpuc.kernels.merging import Counters, merge
 from gpuc.kernels.schedule import Launch
 from gpuc.kernels.storage import Formats, input_type, pack_constant, word_type
@@ -63,6 +67,11 @@ def assemble(plan: Plan, options: CompiledModelOptions, origin: Origin) -> Assem
     for tensor in {each.tensor for each in counters.values()}:
         lifetimes[tensor] = Lifetime(aligned(formats.bytes_of(tensor)), 0, len(launches) - 1)
     arena, arena_size = plan_arena(lifetimes)
+    if (memory := arena_size + inputs_size + outputs_size) > MAX_MEMORY - (2 << 30):  # Constants take up to 2 GiB.
+        raise ModelError(
+            f"The model would take {memory / 2**30:,.0f} GiB of GPU memory beside its weights, "
+            f"and the limit is {MAX_MEMORY >> 30} GiB with them. Use smaller shapes."
+        )
     bodies = {launch: merge(launch, plan.target, arena, formats, counters.get(launch)) for launch in launches}
 
     ranges: dict[Tensor | int, Range] = {}
@@ -82,7 +91,7 @@ def assemble(plan: Plan, options: CompiledModelOptions, origin: Origin) -> Assem
         arena_size=arena_size,
         inputs_size=inputs_size,
         outputs_size=outputs_size,
-        allocations=_allocations(dispatches, arena, counters),
+        allocations=tuple(_allocations(plan, dispatches, arena, counters)),
         requires=_requirements(dispatches, bodies.values(), plan.target.relays_require if counters else ()),
         origin=origin,
     )
@@ -141,14 +150,17 @@ def _add_programs(builder: SerializedCompiledModelBuilder, dispatches: _Dispatch
 
 
 def _allocations(
-    dispatches: _Dispatches, arena: Mapping[Tensor, Range], counters: Mapping[Launch, Counters]
-) -> tuple[artifact.Allocation, ...]:
+    plan: Plan, dispatches: _Dispatches, arena: Mapping[Tensor, Range], counters: Mapping[Launch, Counters]
+) -> Iterator[artifact.Allocation]:
     programs = defaultdict(list)
     for n, (launch, _) in enumerate(dispatches):
         used = [x for stage in launch.stages for x in (*stage.members, *stage.reads)]
         for x in [*used, counters[launch].tensor] if launch in counters else used:
             programs[x].append(n)
-    return tuple(artifact.Allocation(at.offset, at.size, programs[x][0], programs[x][-1]) for x, at in arena.items())
+    landmarks = Landmarks(plan.graph.landmarks)
+    for x, at in arena.items():
+        matrix = rows_of(x), columns_of(x), plan.formats[x].name
+        yield artifact.Allocation(at.offset, at.size, programs[x][0], programs[x][-1], *matrix, *landmarks.find(x))
 
 
 def _describe_ports(graph: Graph, inputs: Sequence[Range], outputs: Sequence[Range]) -> artifact.Manifest:

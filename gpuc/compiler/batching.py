@@ -16,6 +16,8 @@ from gpuc.ir import Graph, Tensor
 from gpuc.ir.graph import interpret, value
 
 _REMEDY = "Compile it without --dynamic-batch, giving the batch size with --shape."
+_LARGEST = 1 << 28
+"""The most elements to fingerprint at once."""
 
 
 def check_samples_are_independent(single: Graph, pair: Graph | None) -> None:
@@ -25,6 +27,8 @@ def check_samples_are_independent(single: Graph, pair: Graph | None) -> None:
             raise ModelError(f"{port.name!r} has no batch axis: its shape is {list(port.tensor.shape)}. {_REMEDY}")
     if pair is None:
         return
+    if (largest := max(x.size for x in ir.ancestors(pair.results + pair.placeholders))) > _LARGEST:
+        raise ModelError(f"A step of {largest // 2:,} elements a sample is too large to batch. {_REMEDY}")
     rng = np.random.default_rng(0)
     feeds = {port.name: rng.integers(1 << 32, size=port.tensor.shape, dtype=np.uint32) for port in pair.inputs}
     alone = [_fingerprints(single, {name: feed[n : n + 1] for name, feed in feeds.items()}) for n in range(2)]

@@ -12,6 +12,7 @@ from gpuc.compiler.memory import aligned, lifetimes_in
 from gpuc.compiler.precision import choose_halves
 from gpuc.compiler.stages import form_stages
 from gpuc.ir import Graph, Tensor
+from gpuc.ir.limits import allowance, check_work
 from gpuc.kernels.kernel import Chain
 from gpuc.kernels.storage import Formats
 from gpuc.kernels.target import Target
@@ -23,10 +24,11 @@ def compile_graph(graph: Graph, target: Target, options: CompiledModelOptions, o
 
 
 def prepare(graph: Graph, target: Target, precision: str = "fp32") -> Graph:
-    for run_pass in passes_for(target.limits):
-        graph = run_pass(graph)
-    # Stored as halves, Winograd's large intermediate values would cost more digits than a plain convolution's.
-    return use_winograd(graph, target) if target.winograd and precision == "fp32" else graph
+    with allowance(sum(x.op.array.nbytes for x in ir.ancestors(graph.results) if isinstance(x.op, ir.Constant))):
+        for run_pass in passes_for(target.limits):
+            graph = run_pass(graph)
+        # Stored as halves, Winograd's large intermediate values would cost more digits than a plain convolution's.
+        return use_winograd(graph, target) if target.winograd and precision == "fp32" else graph
 
 
 def compile_prepared(graph: Graph, target: Target, options: CompiledModelOptions, origin: Origin) -> tuple[Plan, bytes]:
@@ -45,7 +47,9 @@ def compile_prepared(graph: Graph, target: Target, options: CompiledModelOptions
 
 
 def make_plan(graph: Graph, target: Target, formats: Formats, apart: Container[Tensor] = ()) -> Plan:
-    chains = form_chains(form_stages(graph.results, apart), target, apart)
+    stages = form_stages(graph.results, apart)
+    check_work(sum(stage.labour for stage in stages), max((stage.root.size for stage in stages), default=0))
+    chains = form_chains(stages, target, apart)
     # Kernels can share a shader only where each buffer is one block, since windows are chosen for a single kernel.
     if _bytes_at_most(graph, chains, formats) > target.limits.storage_block_bytes:
         return Plan(graph, one_launch_each(chains, target), formats, target)

@@ -27,9 +27,13 @@ _GROWING = {"exp", "pow", "sinh", "cosh", "tan", "from_bits"}
 def choose_halves(results: Sequence[Tensor]) -> set[Tensor]:
     tensors = ir.ancestors(results)
     decisive: set[Tensor] = set()
+    quantized: set[Tensor] = set()  # Between two quantizations, the least error re-rolls all later rounding.
+    for x in tensors:
+        if not x.static and (_is(x, "round") or not quantized.isdisjoint(x.inputs)):
+            quantized.add(x)
     for x in reversed(tensors):
         decides = isinstance(x.op, ir.Map) and (x.op.function in _EXACT or POINTWISE[x.op.function].predicate)
-        if decides or (x in decisive and not isinstance(x.op, ir.Contract)):
+        if decides or (x in decisive and (x in quantized or not isinstance(x.op, ir.Contract))):
             decisive.update(x.inputs)
     sizes: dict[Tensor, float] = {}
     for x in tensors:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from gpuc.errors import ModelError
 from gpuc.ir import Shape
+from gpuc.ir.limits import check_size
 
 Declared = Sequence[int | str | None] | None
 """An input's shape in the file: each dimension fixed, named or open. None if even the rank is open."""
@@ -51,7 +52,10 @@ class Request:
         shapes = {name: self._fix(name, shape, dims) for name, shape in declared.items()}
         if flags := [flag for name, shape in shapes.items() for flag in _missing_flags(name, shape)]:
             raise ModelError(f"The model leaves some dimensions open. Add {' '.join(dict.fromkeys(flags))}")
-        return {name: tuple(map(int, shape)) for name, shape in shapes.items()}  # type: ignore[arg-type]
+        fixed = {name: tuple(map(int, shape)) for name, shape in shapes.items()}  # type: ignore[arg-type]
+        for name, lengths in fixed.items():
+            check_size(f"Input {name!r}", lengths)
+        return fixed
 
     def _fix(self, name: str, declared: Declared, dims: Mapping[str, int]) -> Declared:
         if (given := self.shapes.get(name, declared)) is None:

@@ -8,8 +8,9 @@ from functools import partial
 import numpy as np
 
 from gpuc.artifact.records import Quantization
+from gpuc.ir.limits import afford, too_much_to_fold
 from gpuc.ir.primitives import Constant, Input
-from gpuc.ir.tensor import Tensor, compute
+from gpuc.ir.tensor import Tensor, compute, folding_cost
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,22 @@ class State:
 
 
 @dataclass(frozen=True)
+class Landmark:
+    """A tensor that the source model has too, which its own runtime can show under `key`."""
+
+    key: str
+    source_op: str
+    tensor: Tensor
+
+
+@dataclass(frozen=True)
 class Graph:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     states: tuple[State, ...] = ()
     guards: tuple[Port, ...] = ()
     """Scalar bools, each named by the reason that a run's results are wrong if it is true."""
+    landmarks: tuple[Landmark, ...] = ()
 
     @property
     def placeholders(self) -> list[Tensor]:
@@ -45,8 +56,8 @@ class Graph:
 
     def with_results(self, results: Iterable[Tensor]) -> "Graph":
         results = iter(results)
-        return Graph(
-            self.inputs,
+        return replace(
+            self,
             outputs=tuple(replace(port, tensor=next(results)) for port in self.outputs),
             guards=tuple(replace(port, tensor=next(results)) for port in self.guards),
             states=tuple(replace(state, update=next(results)) for state in self.states),
@@ -104,6 +115,14 @@ def evaluate(results: Sequence[Tensor], feeds: Mapping[str, np.ndarray]) -> list
     return interpret(results, partial(value, feeds=feeds))
 
 
-def value_of(x: Tensor) -> np.ndarray | None:
-    """The tensor's value, if constants alone decide it."""
-    return evaluate([x], {})[0] if x.static else None
+def value_of(x: Tensor, needed: bool = False) -> np.ndarray | None:
+    """The tensor's value, if constants alone decide it. One that costs too much is None too, unless it is `needed`."""
+    if isinstance(x.op, Constant):
+        return x.op.array
+    if not x.static:
+        return None
+    if afford(cost := sum(folding_cost(y.op, y.inputs, y.shape) for y in ancestors([x]))):
+        return evaluate([x], {})[0]
+    if needed:
+        raise too_much_to_fold(cost)
+    return None

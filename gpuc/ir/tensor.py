@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import zip_longest
 from math import prod
 from typing import Any
 
@@ -13,8 +14,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuc.errors import ModelError, UnsupportedError
+from gpuc.ir.limits import afford
 from gpuc.ir.pointwise import POINTWISE
-from gpuc.ir.primitives import Computed, Constant, Input, Map, Primitive, Reshape, Shape
+from gpuc.ir.primitives import (
+    Computed,
+    Constant,
+    Contract,
+    Input,
+    Map,
+    Primitive,
+    Reduce,
+    Reshape,
+    Shape,
+    Transpose,
+    View,
+)
 
 _SMALL = 1 << 16
 """A constant of up to this many elements is folded even if it is larger than what it is made from."""
@@ -124,23 +138,42 @@ def compute(op: Computed, operands: Sequence[np.ndarray], shape: Shape, dtype: n
         return np.asarray(op.evaluate(operands, shape)).astype(dtype, copy=False)
 
 
+def folding_cost(op: Primitive, inputs: Sequence[Tensor], shape: Shape) -> int:
+    """What NumPy goes through for the primitive, in elements."""
+    match op:
+        case Constant() | Transpose():
+            return 0
+        case View():
+            return 4 * prod(shape)  # With its arrays of indices.
+        case Reduce():
+            return inputs[0].size
+        case Contract():
+            # A matrix product takes some sixty terms in the time that a map takes for one element.
+            return inputs[0].size * shape[-1] // 64 + inputs[0].size + prod(shape)
+    return prod(shape)
+
+
 def build(op: Computed, inputs: Sequence[Tensor], shape: Shape, dtype: np.dtype) -> Tensor:
-    """Apply a primitive, or fold it where the constant would not be much larger than its operands."""
+    """Apply a primitive, or fold it where the constant would not be much larger than its operands.
+
+    What the model's allowance does not cover is left to the GPU.
+    """
     if 0 in shape:
         return constant(np.zeros(shape, dtype))
     arrays = [x.op.array for x in inputs if isinstance(x.op, Constant)]
     if len(arrays) == len(inputs) and prod(shape) <= max(_SMALL, 4 * sum(array.size for array in arrays)):
         widens_weights = inputs[0].dtype.kind in "iu" and inputs[0].dtype.itemsize == 1 < dtype.itemsize
-        if not (widens_weights and len(shape) > 1 and prod(shape) >= 64):
+        if not (widens_weights and len(shape) > 1 and prod(shape) >= 64) and afford(folding_cost(op, inputs, shape)):
             return constant(compute(op, arrays, shape, dtype))
     return Tensor(op, tuple(inputs), shape, dtype, all(x.static for x in inputs), _origin.get())
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ModelError(f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast") from None
+    """Not NumPy's, which refuses a shape for being too large, before the limits can say so."""
+    axes = [set(lengths) - {1} or {1} for lengths in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(lengths) > 1 or min(lengths) < 0 for lengths in axes):
+        raise ModelError(f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
+    return tuple(int(lengths.pop()) for lengths in reversed(axes))
 
 
 def apply(function: str, *operands: Operand) -> Tensor:

@@ -1,11 +1,9 @@
 """Shares memory between values that are not alive at once: in the arena, and in a workgroup's shared memory."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TypeVar
-
-from gpuc.artifact.records import Range
 
 Key = TypeVar("Key")
 
@@ -32,19 +30,3 @@ def allocate(lifetimes: Mapping[Key, Lifetime]) -> tuple[dict[Key, int], int]:
             taken[step].append((offset, offset + lifetime.size))
         offsets[key], size = offset, max(size, offset + lifetime.size)
     return offsets, size
-
-
-@dataclass
-class Hazards:
-    """Follows the memory that has been touched since the last barrier."""
-
-    reads: set[Range] = field(default_factory=set)
-    writes: set[Range] = field(default_factory=set)
-
-    def need_barrier(self, reads: Iterable[Range], writes: Iterable[Range]) -> bool:
-        """Whether a step that touches these needs a barrier before it, which the caller must then give it."""
-        reads, writes = set(reads), set(writes)
-        pairs = [(reads, self.writes), (writes, self.reads | self.writes)]
-        hazard = any(a.overlaps(b) for new, old in pairs for a in new for b in old)
-        self.reads, self.writes = (reads, writes) if hazard else (self.reads | reads, self.writes | writes)
-        return hazard

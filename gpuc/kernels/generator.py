@@ -7,10 +7,10 @@ from itertools import product
 from math import prod
 
 from gpuc import ir
+from gpuc.artifact.hazards import Hazards
 from gpuc.artifact.records import Range, Space
 from gpuc.ir import Expr, Tensor
 from gpuc.ir.index import variable
-from gpuc.kernels.allocation import Hazards
 from gpuc.kernels.expression import broadcast_index
 from gpuc.kernels.frame import Frame, Place, Sums
 from gpuc.kernels.kernel import columns_of, quads_of

@@ -3,10 +3,7 @@
 import numpy as np
 
 from gpuc import ir
-from gpuc.errors import UnsupportedError
 from gpuc.ir import Tensor
-
-_LARGEST_MATRIX = 1 << 27
 
 
 def dft(x: Tensor, length: int, bins: int) -> Tensor:
@@ -15,8 +12,7 @@ def dft(x: Tensor, length: int, bins: int) -> Tensor:
     A last axis of length 1 holds real numbers.
     """
     *rows, given, parts = x.shape
-    if max(given * parts * bins * 2, length) > _LARGEST_MATRIX:
-        raise UnsupportedError(f"a Fourier transform of {length} points is too long")
+    ir.reserve(given * parts * bins + 4 * length)
     roots = np.exp(-2j * np.pi / length * np.arange(length)).astype(np.complex64)
     factors = roots[np.outer(np.arange(given), np.arange(bins)) % length]
     matrix = np.stack([factors, factors * 1j][:parts], axis=1).view(np.float32)

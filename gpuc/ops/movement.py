@@ -8,6 +8,7 @@ import numpy as np
 from gpuc import ir
 from gpuc.errors import ModelError
 from gpuc.ir import Expr, Tensor
+from gpuc.ir.limits import check_steps, count_nodes
 
 
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
@@ -49,7 +50,9 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def unstack(x: Tensor, axis: int = 0) -> list[Tensor]:
-    return [squeeze(part, axis) for part in split(x, [1] * x.shape[ir.normalize_axis(axis, x.rank)], axis)]
+    check_steps(parts := x.shape[ir.normalize_axis(axis, x.rank)])
+    count_nodes(parts)
+    return [squeeze(part, axis) for part in split(x, [1] * parts, axis)]
 
 
 def tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
@@ -140,7 +143,7 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     """The last axis of `indices` holds coordinates on the axes of `x` that follow the batch axes."""
     picks, depth = indices.shape[:-1], indices.shape[-1]
     after = x.shape[batch_dims + depth :]
-    coordinates = zip(split(indices, [1] * depth, -1), x.shape[batch_dims:], strict=False)
+    coordinates = zip(unstack(indices, -1), x.shape[batch_dims:], strict=False)
     lookups = [ir.reshape(wrap_negative(c, extent), picks + (1,) * len(after)) for c, extent in coordinates]
     rank = len(picks + after)
     return ir.view(x, picks + after, lambda *i: [*i[:batch_dims], *i[rank:], *i[len(picks) : rank]], lookups=lookups)
@@ -163,4 +166,6 @@ def one_hot(indices: Tensor, depth: int, axis: int, on: Tensor, off: Tensor) -> 
 
 def iota(shape: Sequence[int], axis: int, dtype: np.typing.DTypeLike = np.int32) -> Tensor:
     """Each element's index along `axis`, shaped to broadcast against `shape`."""
-    return ir.constant(np.indices(shape, dtype, sparse=True)[ir.normalize_axis(axis, len(shape))])
+    axis = ir.normalize_axis(axis, len(shape))
+    ir.reserve(shape[axis])
+    return ir.constant(np.arange(shape[axis], dtype=dtype).reshape([-1 if a == axis else 1 for a in range(len(shape))]))

@@ -10,6 +10,9 @@ from gpuc import ir
 from gpuc.ir import Expr, Tensor
 from gpuc.ops.movement import move_axis
 
+_TABLES = 16
+"""About how many arrays of an axis's new length it takes to work out its taps."""
+
 
 @dataclass(frozen=True)
 class Taps:
@@ -22,6 +25,11 @@ class Taps:
     weights: np.ndarray | None = None
 
 
+def positions(length: int) -> np.ndarray:
+    ir.reserve(length, _TABLES)
+    return np.arange(length)
+
+
 def linear_taps(coordinates: np.ndarray) -> Taps:
     """Interpolate at these positions of the input. Give them in float64, so that whole ones are seen as whole."""
     first = np.floor(coordinates + 1e-9)
@@ -31,7 +39,7 @@ def linear_taps(coordinates: np.ndarray) -> Taps:
 
 def resample(x: Tensor, taps: Mapping[int, Taps]) -> Tensor:
     """Resample each of these axes, which count from zero."""
-    taps = {a: t for a, t in taps.items() if t.weights is not None or not np.array_equal(t.first, range(x.shape[a]))}
+    taps = {a: t for a, t in taps.items() if t.weights is not None or not _is_identity(t.first, x.shape[a])}
     untouched = [axis for axis, n in enumerate(x.shape) if n > 1 and axis not in taps]
     if x.rank - 1 in taps and untouched:
         # Kernels work on four neighbours along the last axis at once, which needs them to be sampled alike.
@@ -43,9 +51,8 @@ def resample(x: Tensor, taps: Mapping[int, Taps]) -> Tensor:
     shape: list[int] = []
     places = []
     for axis, n in enumerate(x.shape):
-        t = taps.get(axis, Taps(np.arange(n)))
-        step = -1 if axis == x.rank - 1 else 1
-        shape += [len(t.first), 1 if t.weights is None else t.weights.shape[1]][::step]
+        t, step = taps.get(axis), -1 if axis == x.rank - 1 else 1
+        shape += [len(t.first) if t else n, t.weights.shape[1] if t and t.weights is not None else 1][::step]
         places.append((2 * axis, 2 * axis + 1)[::step])
 
     def along(axis: int, table: np.ndarray) -> np.ndarray:
@@ -62,10 +69,14 @@ def resample(x: Tensor, taps: Mapping[int, Taps]) -> Tensor:
         return [start + i[tap] for start, (_, tap) in zip(first, places, strict=True)]
 
     y = ir.view(x, shape, source, lookups=[ir.constant(along(axis, taps[axis].first), np.int32) for axis in tabled])
-    for axis, t in taps.items():
-        if t.weights is not None:
-            y *= along(axis, t.weights)
+    for axis, each in taps.items():
+        if each.weights is not None:
+            y *= along(axis, each.weights)
     return ir.reduce("add", y, [tap for _, tap in places])
+
+
+def _is_identity(table: np.ndarray, extent: int) -> bool:
+    return len(table) == extent and np.array_equal(table, np.arange(extent))
 
 
 def _fit_line(table: np.ndarray, extent: int) -> tuple[int, int, int] | None:
@@ -73,7 +84,7 @@ def _fit_line(table: np.ndarray, extent: int) -> tuple[int, int, int] | None:
     steps = np.arange(len(table))
     for slope in Fraction(extent, max(len(table), 1)), Fraction(extent - 1, max(len(table) - 1, 1)):
         a, d = slope.as_integer_ratio()
-        b = int(max(table * d - a * steps, default=0))
+        b = int((table * d - a * steps).max()) if len(table) else 0
         if a * len(table) < 1 << 30 and np.array_equal((a * steps + b) // d, table):
             return a, b, d
     return None

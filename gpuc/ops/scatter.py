@@ -10,7 +10,7 @@ import numpy as np
 from gpuc import ir
 from gpuc.errors import ModelError
 from gpuc.ir import Tensor
-from gpuc.ops.movement import expand_dims, iota, pad, split, wrap_negative
+from gpuc.ops.movement import expand_dims, iota, pad, unstack, wrap_negative
 from gpuc.ops.order import neutral
 
 
@@ -19,8 +19,8 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, reduction: str | 
     count, depth = prod(indices.shape[:-1]), indices.shape[-1]
     if depth > data.rank or updates.size != count * prod(data.shape[depth:]):
         raise ModelError(f"updates {list(updates.shape)} at {list(indices.shape)} do not fit {list(data.shape)}")
-    places = ir.constant(np.zeros((1, count, 1), np.int32))
-    for coordinate, extent in zip(split(indices, [1] * depth, -1), data.shape, strict=False):
+    places = ir.broadcast_to(ir.constant(0, np.int32), (1, count, 1))
+    for coordinate, extent in zip(unstack(indices, -1), data.shape, strict=False):
         places = places * extent + ir.reshape(_within(coordinate, extent), places.shape)
     rows = ir.reshape(data, (1, prod(data.shape[:depth]), prod(data.shape[depth:])))
     return ir.reshape(_scatter(rows, places, ir.reshape(updates, (1, count, rows.shape[2])), reduction), data.shape)
@@ -73,11 +73,14 @@ def _scatter(data: Tensor, places: Tensor, updates: Tensor, reduction: str | Non
 
 def _sources(places: np.ndarray, extent: int) -> np.ndarray:
     """`[outer, turn, place, inner]`: the updates that go to each place in turn, and then -1."""
+    ir.reserve(places.size, 8)
     order = np.argsort(places, axis=1, kind="stable")
     places = np.take_along_axis(places, order, axis=1)
     outer, position, inner = np.broadcast_arrays(*np.indices(places.shape, sparse=True))
     starts = np.where(np.diff(places, axis=1, prepend=-2) != 0, position, 0)
     turn, used = position - np.maximum.accumulate(starts, axis=1), places >= 0
-    table = np.full((places.shape[0], turn[used].max(initial=0) + 1, extent, places.shape[2]), -1, np.int32)
+    shape = places.shape[0], int(turn[used].max(initial=0)) + 1, extent, places.shape[2]
+    ir.reserve(*shape)
+    table = np.full(shape, -1, np.int32)
     table[outer[used], turn[used], places[used], inner[used]] = order[used]
     return table

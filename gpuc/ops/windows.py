@@ -112,6 +112,7 @@ def average_pool(x: Tensor, window: Sequence[Slide], counted: Sequence[tuple[int
     """`counted` is how much padding before and after each axis counts toward the divisor: by default, none."""
     count = np.ones(())
     for s, extent, (before, after) in zip(window, x.shape[1:-1], counted or [(0, 0)] * len(window), strict=True):
+        ir.reserve(s.steps(extent) * (s.size + count.size) + s.size, 3)
         covered = np.add.outer(np.arange(s.steps(extent)) * s.stride - s.before, np.arange(s.size) * s.dilation)
         count = np.multiply.outer(count, ((covered >= -before) & (covered < extent + after)).sum(axis=1))
     return pool("add", x, window) * (1 / np.maximum(count, 1))[..., None]

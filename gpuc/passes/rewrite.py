@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,7 +36,15 @@ def rewrite(graph: Graph, rules: Sequence[Rule], uses: Counter[Tensor] | None = 
         y = visit(x)
         if uses is not None:
             uses[y] += before[x]
-    return graph.with_results(final[x] for x in graph.results)
+
+    def follow(x: Tensor) -> Tensor | None:
+        """A transpose or reshape that has left the graph still says how its operand is arranged in the source."""
+        if x in final or not isinstance(x.op, ir.Reshape | ir.Transpose):
+            return final.get(x)
+        return None if (operand := follow(x.inputs[0])) is None else _rebuild(x, [operand])
+
+    landmarks = [replace(each, tensor=z) for each in graph.landmarks if (z := follow(each.tensor)) is not None]
+    return replace(graph.with_results(final[x] for x in graph.results), landmarks=tuple(landmarks))
 
 
 def array_of(x: Tensor) -> np.ndarray | None:

@@ -61,10 +61,11 @@ class Context:
     @staticmethod
     def join(opener: Opener) -> "Context":
         """This thread's context on that device, made current. Each call is paired with one of `leave`."""
-        if opener not in _thread.shared:
+        if opener not in _thread.shared or _thread.shared[opener].gl.lost:
             _thread.shared[opener] = Context(opener)
         context = _thread.shared[opener]
         context.activate()
+        context.gl.watch_for_resets()
         context._users += 1
         context.collect()
         return context
@@ -83,7 +84,7 @@ class Context:
             self._users -= 1
             # Another thread may end at any time, and nobody could destroy its context afterwards.
             if not self._users and self._owner is not threading.main_thread():
-                del _thread.shared[self._opener]
+                _thread.shared.pop(self._opener, None)
                 self.destroy()
 
     def activate(self) -> None:

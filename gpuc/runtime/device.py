@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from gpuc.artifact import TEXTURES, CompiledModel, Limits
 from gpuc.errors import GpucError
@@ -71,11 +71,7 @@ def query_device(context: Context) -> Device:
 
 
 def check_requirements(model: CompiledModel, device: Device) -> None:
-    requires = model.manifest.requires
-    needs, offers = _numeric_limits(requires), _numeric_limits(device.limits)
-    lacks = [f"{name}: needs {need}, has {offers[name]}" for name, need in needs.items() if need > offers[name]]
-    lacks += [f"{name}: missing" for name in requires.extensions if name not in device.limits.extensions]
-    if lacks:
+    if lacks := model.manifest.requires.beyond(device.limits):
         raise GpucError(
             f"the artifact requires more than {device.renderer} offers ({'; '.join(lacks)}). Compile it again with "
             f"`{_command(model)} --target host` on this machine, or with `--target portable` on any"
@@ -88,13 +84,3 @@ def _command(model: CompiledModel) -> str:
     words = ["gpuc", "compile", f"MODEL.{suffix}" if suffix else "MODEL"]
     words += ["--precision", options.precision] * (options.precision != "fp32")
     return shlex.join(words + options.model_flags)
-
-
-def _numeric_limits(limits: Limits) -> dict[str, int]:
-    numbers = {}
-    for name, value in asdict(limits).items():
-        if isinstance(value, int):
-            numbers[name] = value
-        elif name != "extensions":
-            numbers |= {f"{name}.{axis}": size for axis, size in zip("xyz", value, strict=True)}
-    return numbers

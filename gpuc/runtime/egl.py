@@ -12,6 +12,9 @@ from OpenGL.error import Error
 
 from gpuc.errors import DeviceError
 
+_TELL_OF_RESETS = 0x3138, 0x31BF
+"""EGL_CONTEXT_OPENGL_RESET_NOTIFICATION_STRATEGY_EXT, and EGL_LOSE_CONTEXT_ON_RESET_EXT."""
+
 
 def openers() -> list[Callable[[], "EglContext"]]:
     """A way to open each of EGL's devices, hardware first. A driver that lists none may still have a default."""
@@ -30,11 +33,18 @@ class EglContext:
         self._display = _call(get_display, *arguments)
         _call(EGL.eglInitialize, self._display, None, None)
         _call(EGL.eglBindAPI, EGL.EGL_OPENGL_ES_API)
-        version = (EGL.EGLint * 5)(EGL.EGL_CONTEXT_MAJOR_VERSION, 3, EGL.EGL_CONTEXT_MINOR_VERSION, 1, EGL.EGL_NONE)
-        self._handle = _call(EGL.eglCreateContext, self._display, EGL.EGLConfig(), EGL.EGL_NO_CONTEXT, version)
+        try:
+            self._handle = self._create(*_TELL_OF_RESETS)
+        except DeviceError:  # Not every driver can.
+            self._handle = self._create()
         self._address = ctypes.cast(self._handle, ctypes.c_void_p).value
         # Every run asks this, so it goes around PyOpenGL's wrapper.
         self._current = ctypes.CFUNCTYPE(ctypes.c_void_p)(self.address_of("eglGetCurrentContext") or 0)
+
+    def _create(self, *more: int) -> Any:
+        wanted = EGL.EGL_CONTEXT_MAJOR_VERSION, 3, EGL.EGL_CONTEXT_MINOR_VERSION, 1, *more, EGL.EGL_NONE
+        attributes = (EGL.EGLint * len(wanted))(*wanted)
+        return _call(EGL.eglCreateContext, self._display, EGL.EGLConfig(), EGL.EGL_NO_CONTEXT, attributes)
 
     def address_of(self, name: str) -> int | None:
         return EGL.eglGetProcAddress(name.encode())

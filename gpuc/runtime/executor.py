@@ -1,6 +1,5 @@
 """A model's objects on the GPU, and one pass through them."""
 
-import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -132,9 +131,8 @@ def _columns(rows: np.ndarray, offset: int, size: int) -> np.ndarray:
 
 def _view(rows: np.ndarray, tensor: Tensor) -> np.ndarray:
     """The tensor within a buffer that has one row of bytes for each sample."""
-    size = abs(math.prod(tensor.shape)) * np.dtype(tensor.storage).itemsize
     shape = [len(rows) if length < 0 else length for length in tensor.shape]
-    return _columns(rows, tensor.offset, size).view(tensor.storage).reshape(shape)
+    return _columns(rows, tensor.offset, tensor.stored_size).view(tensor.storage).reshape(shape)
 
 
 def _transfer_sizes(model: CompiledModel, samples: int) -> tuple[int, int]:

@@ -58,12 +58,13 @@ GL_TIME_ELAPSED = 0x88BF
 GL_VENDOR = 0x1F00
 GL_VERSION = 0x1F02
 
+_CONTEXT_LOST = 0x507
 _ERRORS = {
     0x500: "GL_INVALID_ENUM",
     0x501: "GL_INVALID_VALUE",
     0x502: "GL_INVALID_OPERATION",
     0x505: "that the device is out of memory",
-    0x507: "that the context was lost",
+    _CONTEXT_LOST: "that the context was lost, as when a GPU is reset. Open a new session",
 }
 
 # The result's type, then the arguments'.
@@ -95,6 +96,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "GenQueries": (None, c_int, c_void_p),
     "GenTextures": (None, c_int, c_void_p),
     "GetError": (c_uint,),
+    "GetGraphicsResetStatus": (c_uint,),
+    "GetGraphicsResetStatusEXT": (c_uint,),
     "GetInteger64v": (None, c_uint, c_void_p),
     "GetIntegeri_v": (None, c_uint, c_uint, c_void_p),
     "GetIntegerv": (None, c_uint, c_void_p),
@@ -126,6 +129,9 @@ class GL:
 
     def __init__(self, address_of: Callable[[str], int | None]) -> None:
         self._address_of = address_of
+        self.lost = False
+        self.reset_status: Callable[[], int] = int
+        """Non-zero once the GPU has been reset. Mesa raises no error for that until it is asked."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in _SIGNATURES:
@@ -139,10 +145,18 @@ class GL:
 
     def check(self, activity: str) -> None:
         """Raises whatever error the calls since the last check caused."""
-        if error := self.GetError():
+        if error := _CONTEXT_LOST if self.lost or self.reset_status() else self.GetError():
+            self.lost = error == _CONTEXT_LOST
             for _ in _ERRORS:  # A driver may hold one flag for each kind, and the next check must not find them.
                 self.GetError()
             raise DeviceError(f"while {activity}, the driver reported {_ERRORS.get(error, f'error {error:#x}')}")
+
+    def watch_for_resets(self) -> None:
+        """Without this, a reset GPU would drop its work, and leave the last run's outputs in place."""
+        if not self.string(GL_VERSION).startswith("OpenGL ES"):
+            self.reset_status = self.GetGraphicsResetStatus
+        elif b"GL_EXT_robustness" in self.GetString(GL_EXTENSIONS).split():
+            self.reset_status = self.GetGraphicsResetStatusEXT
 
     def integer(self, name: int) -> int:
         value = c_int64()

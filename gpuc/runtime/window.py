@@ -26,7 +26,11 @@ class WindowContext:
     def __init__(self, hints: dict[int, int]) -> None:
         _call(glfw.init)
         glfw.default_window_hints()
-        for hint, value in {glfw.VISIBLE: glfw.FALSE, **hints}.items():
+        for hint, value in {
+            glfw.VISIBLE: glfw.FALSE,
+            glfw.CONTEXT_ROBUSTNESS: glfw.LOSE_CONTEXT_ON_RESET,
+            **hints,
+        }.items():
             glfw.window_hint(hint, value)
         try:
             self._window = _call(glfw.create_window, 1, 1, "gpuc", None, None)

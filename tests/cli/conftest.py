@@ -21,7 +21,7 @@ def gpuc(tmp_path, monkeypatch):
         result = CliRunner().invoke(main, command, catch_exceptions=False)
         assert result.exit_code == status, result.output
         assert "bug in gpuc" not in result.stderr
-        assert not (status and result.stdout)
+        assert not (status and result.stdout) or command.startswith("check")
         return result
 
     return run

@@ -298,7 +298,8 @@ def test_a_gl_error_is_raised_and_spares_other_sessions():
 
 
 @pytest.mark.parametrize("buffer", ["arena_size", "inputs_size", "outputs_size"])
-def test_out_of_memory(buffer):
+def test_out_of_memory(buffer, monkeypatch):
+    monkeypatch.setattr("gpuc.artifact.bounds.MAX_MEMORY", 1 << 47)
     with pytest.raises(DeviceError, match="out of memory"):
         Session(model(**{buffer: 1 << 46}), "software")  # NVIDIA's driver allocates only at the first use.
 

@@ -100,34 +100,220 @@ def CreateState(builder, inputOffset, outputOffset, size):
     return builder.Offset()
 
 
-# A tensor's place in the arena, from the program that writes it to the last that reads it.
+# How a tensor of the source model becomes an allocation's values: give it `shape`, put its axes in `order`,
+# multiply by `scale`, and add `shift`.
+class SourceTensor(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = SourceTensor()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsSourceTensor(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    @classmethod
+    def SourceTensorBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x47\x50\x55\x43", size_prefixed=size_prefixed)
+
+    # SourceTensor
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # An ONNX value's name, or a TFLite tensor's index in decimal.
+    # SourceTensor
+    def Key(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+    # SourceTensor
+    def Shape(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.Get(flatbuffers.number_types.Uint64Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 8))
+        return 0
+
+    # SourceTensor
+    def ShapeAsNumpy(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            return self._tab.GetVectorAsNumpy(flatbuffers.number_types.Uint64Flags, o)
+        return 0
+
+    # SourceTensor
+    def ShapeLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # SourceTensor
+    def ShapeIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        return o == 0
+
+    # SourceTensor
+    def Order(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.Get(flatbuffers.number_types.Uint32Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4))
+        return 0
+
+    # SourceTensor
+    def OrderAsNumpy(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            return self._tab.GetVectorAsNumpy(flatbuffers.number_types.Uint32Flags, o)
+        return 0
+
+    # SourceTensor
+    def OrderLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # SourceTensor
+    def OrderIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        return o == 0
+
+    # SourceTensor
+    def Scale(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Float64Flags, o + self._tab.Pos)
+        return 1.0
+
+    # SourceTensor
+    def Shift(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Float64Flags, o + self._tab.Pos)
+        return 0.0
+
+def SourceTensorStart(builder): builder.StartObject(5)
+def SourceTensorAddKey(builder, key): builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(key), 0)
+def SourceTensorAddShape(builder, shape): builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(shape), 0)
+def SourceTensorStartShapeVector(builder, numElems): return builder.StartVector(8, numElems, 8)
+def SourceTensorAddOrder(builder, order): builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(order), 0)
+def SourceTensorStartOrderVector(builder, numElems): return builder.StartVector(4, numElems, 4)
+def SourceTensorAddScale(builder, scale): builder.PrependFloat64Slot(3, scale, 1.0)
+def SourceTensorAddShift(builder, shift): builder.PrependFloat64Slot(4, shift, 0.0)
+def SourceTensorEnd(builder): return builder.EndObject()
+
+
+# A tensor's place in the arena, from the program that writes it to the last that reads it. Replay needs none of this.
 class Allocation(object):
     __slots__ = ['_tab']
 
     @classmethod
-    def SizeOf(cls):
-        return 24
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Allocation()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsAllocation(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    @classmethod
+    def AllocationBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x47\x50\x55\x43", size_prefixed=size_prefixed)
 
     # Allocation
     def Init(self, buf, pos):
         self._tab = flatbuffers.table.Table(buf, pos)
 
     # Allocation
-    def Offset(self): return self._tab.Get(flatbuffers.number_types.Uint64Flags, self._tab.Pos + flatbuffers.number_types.UOffsetTFlags.py_type(0))
-    # Allocation
-    def Size(self): return self._tab.Get(flatbuffers.number_types.Uint64Flags, self._tab.Pos + flatbuffers.number_types.UOffsetTFlags.py_type(8))
-    # Allocation
-    def FirstProgram(self): return self._tab.Get(flatbuffers.number_types.Int32Flags, self._tab.Pos + flatbuffers.number_types.UOffsetTFlags.py_type(16))
-    # Allocation
-    def LastProgram(self): return self._tab.Get(flatbuffers.number_types.Int32Flags, self._tab.Pos + flatbuffers.number_types.UOffsetTFlags.py_type(20))
+    def Offset(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint64Flags, o + self._tab.Pos)
+        return 0
 
-def CreateAllocation(builder, offset, size, firstProgram, lastProgram):
-    builder.Prep(8, 24)
-    builder.PrependInt32(lastProgram)
-    builder.PrependInt32(firstProgram)
-    builder.PrependUint64(size)
-    builder.PrependUint64(offset)
-    return builder.Offset()
+    # Allocation
+    def Size(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint64Flags, o + self._tab.Pos)
+        return 0
+
+    # Allocation
+    def FirstProgram(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Int32Flags, o + self._tab.Pos)
+        return 0
+
+    # Allocation
+    def LastProgram(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Int32Flags, o + self._tab.Pos)
+        return 0
+
+    # Each row is padded to a multiple of four elements.
+    # Allocation
+    def Rows(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint32Flags, o + self._tab.Pos)
+        return 0
+
+    # Allocation
+    def Columns(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(14))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint32Flags, o + self._tab.Pos)
+        return 0
+
+    # `float32`, `float16` or `int32`.
+    # Allocation
+    def Storage(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(16))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+    # The source operator whose result it is, or a step toward it.
+    # Allocation
+    def SourceOp(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+    # Allocation
+    def Source(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(20))
+        if o != 0:
+            x = self._tab.Indirect(o + self._tab.Pos)
+            obj = SourceTensor()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+def AllocationStart(builder): builder.StartObject(9)
+def AllocationAddOffset(builder, offset): builder.PrependUint64Slot(0, offset, 0)
+def AllocationAddSize(builder, size): builder.PrependUint64Slot(1, size, 0)
+def AllocationAddFirstProgram(builder, firstProgram): builder.PrependInt32Slot(2, firstProgram, 0)
+def AllocationAddLastProgram(builder, lastProgram): builder.PrependInt32Slot(3, lastProgram, 0)
+def AllocationAddRows(builder, rows): builder.PrependUint32Slot(4, rows, 0)
+def AllocationAddColumns(builder, columns): builder.PrependUint32Slot(5, columns, 0)
+def AllocationAddStorage(builder, storage): builder.PrependUOffsetTRelativeSlot(6, flatbuffers.number_types.UOffsetTFlags.py_type(storage), 0)
+def AllocationAddSourceOp(builder, sourceOp): builder.PrependUOffsetTRelativeSlot(7, flatbuffers.number_types.UOffsetTFlags.py_type(sourceOp), 0)
+def AllocationAddSource(builder, source): builder.PrependUOffsetTRelativeSlot(8, flatbuffers.number_types.UOffsetTFlags.py_type(source), 0)
+def AllocationEnd(builder): return builder.EndObject()
 
 
 # A named uniform. More values than its type holds make an array.
@@ -1082,7 +1268,8 @@ class Manifest(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
         if o != 0:
             x = self._tab.Vector(o)
-            x += flatbuffers.number_types.UOffsetTFlags.py_type(j) * 24
+            x += flatbuffers.number_types.UOffsetTFlags.py_type(j) * 4
+            x = self._tab.Indirect(x)
             obj = Allocation()
             obj.Init(self._tab.Bytes, x)
             return obj
@@ -1133,7 +1320,7 @@ def ManifestAddArenaSize(builder, arenaSize): builder.PrependUint64Slot(4, arena
 def ManifestAddInputsSize(builder, inputsSize): builder.PrependUint64Slot(5, inputsSize, 0)
 def ManifestAddOutputsSize(builder, outputsSize): builder.PrependUint64Slot(6, outputsSize, 0)
 def ManifestAddAllocations(builder, allocations): builder.PrependUOffsetTRelativeSlot(7, flatbuffers.number_types.UOffsetTFlags.py_type(allocations), 0)
-def ManifestStartAllocationsVector(builder, numElems): return builder.StartVector(24, numElems, 8)
+def ManifestStartAllocationsVector(builder, numElems): return builder.StartVector(4, numElems, 4)
 def ManifestAddRequirements(builder, requirements): builder.PrependUOffsetTRelativeSlot(8, flatbuffers.number_types.UOffsetTFlags.py_type(requirements), 0)
 def ManifestAddOrigin(builder, origin): builder.PrependUOffsetTRelativeSlot(9, flatbuffers.number_types.UOffsetTFlags.py_type(origin), 0)
 def ManifestEnd(builder): return builder.EndObject()

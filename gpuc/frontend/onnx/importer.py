@@ -12,14 +12,12 @@ from onnx import AttributeProto, NodeProto
 from gpuc import ir
 from gpuc.errors import GpucError, ModelError, UnsupportedError
 from gpuc.frontend.onnx import registry
+from gpuc.frontend.onnx.nodes import check_nodes, in_order, inner_nodes, steers
 from gpuc.frontend.onnx.operands import NotConstantError, Value
+from gpuc.frontend.onnx.operators.control import Subgraph
 from gpuc.frontend.onnx.schemas import check_against_schema, standard_body
 from gpuc.frontend.onnx.weights import Weights
-
-MAX_NODES = 500_000
-"""Counted with functions inlined and loops unrolled."""
-MAX_NESTING = 64
-MAX_ELEMENTS = (1 << 31) - 1
+from gpuc.ir.limits import check_size, count_nodes
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,8 @@ class Scope:
     """The values that come from something unsupported."""
     label: str | None = None
     """Inside one of ONNX's own function bodies, the model's node that it stands for."""
-    depth: int = 0
+    main: bool = False
+    """Whether this is the model's own graph, and not a subgraph or a function's body."""
 
 
 class _Blocked(Exception):
@@ -65,11 +64,12 @@ class Importer:
         self._surveyed: set[int] = set()
         self._unsupported: dict[str, dict[str, None]] = {}
         self._deciding_inputs: set[str] = set()
-        self._nodes = 0
+        self.landmarks: list[ir.Landmark] = []
 
     def lower_model(self, graph: onnx.GraphProto, scope: Scope, inputs: Mapping[str, Value]) -> list[Value]:
+        check_nodes(graph.node, self._function)
         try:
-            return self._lower_graph(graph, scope, inputs)
+            return self._lower_graph(graph, scope, inputs, main=True)
         except _Blocked:
             lines = ["The model uses what gpuc cannot compile. Export it without these, or cut it before them:"]
             for problem, (first, *others) in sorted(self._unsupported.items()):
@@ -78,8 +78,10 @@ class Importer:
                 raise NotConstantError("\n".join(lines), self._deciding_inputs) from None
             raise UnsupportedError("\n".join(lines)) from None
 
-    def _lower_graph(self, graph: onnx.GraphProto, outer: Scope, inputs: Mapping[str, Value]) -> list[Value]:
-        scope = replace(outer, values=outer.values.new_child(), blocked=set(outer.blocked), depth=outer.depth + 1)
+    def _lower_graph(
+        self, graph: onnx.GraphProto, outer: Scope, inputs: Mapping[str, Value], main: bool = False
+    ) -> list[Value]:
+        scope = replace(outer, values=outer.values.new_child(), blocked=set(outer.blocked), main=main)
         for tensor in graph.initializer:
             with explaining(f"Initializer {tensor.name!r}"):
                 scope.values[tensor.name] = ir.constant(self._weights.dense(tensor))
@@ -90,10 +92,8 @@ class Importer:
         return self._lower_nodes(graph.node, scope, [value.name for value in graph.output])
 
     def _lower_nodes(self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str]) -> list[Value]:
-        self._nodes += len(nodes) + 1
-        if self._nodes > MAX_NODES or scope.depth > MAX_NESTING:
-            raise ModelError(f"The model has more than {MAX_NODES:,} nodes, or nests more than {MAX_NESTING} deep.")
-        for node in _in_order(nodes):
+        count_nodes(len(nodes) or 1)
+        for node in in_order(nodes):
             if not self._try_node(node, scope):
                 scope.blocked.update(filter(None, node.output))
         return [_look_up(name, scope) for name in outputs]
@@ -114,7 +114,7 @@ class Importer:
         except UnsupportedError as error:
             self._record(label, str(error))
             self._deciding_inputs.update(error.inputs if isinstance(error, NotConstantError) else ())
-            self._survey(_inner_nodes(node))
+            self._survey(inner_nodes(node))
             return False
         return True
 
@@ -151,7 +151,6 @@ class Importer:
             ChainMap(dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))),
             {a.name: a for a in function.attribute_proto} | dict(attributes),
             label=caller.label,
-            depth=caller.depth + 1,
         )
         wanted = [inner if outer else "" for inner, outer in zip(function.output, node.output, strict=False)]
         return self._lower_nodes(function.node, scope, wanted)
@@ -169,15 +168,20 @@ class Importer:
                 return ir.constant(self._weights.sparse(value))
             case AttributeProto.GRAPH:
                 names = [declared.name for declared in value.input]
-                return lambda *inputs: self._lower_graph(value, scope, dict(zip(names, inputs, strict=False)))
+                return Subgraph(
+                    lambda *inputs: self._lower_graph(value, scope, dict(zip(names, inputs, strict=False))),
+                    lambda: steers(value),
+                )
         return value
 
     def _define(self, node: NodeProto, results: Sequence[Value], scope: Scope) -> None:
         if any(node.output[len(results) :]):
             raise UnsupportedError(f"gpuc gives only {len(results)} of its {len(node.output)} outputs")
         for name, result in zip(node.output, results, strict=False):
-            if isinstance(result, ir.Tensor) and result.size > MAX_ELEMENTS:
-                raise ModelError(f"its result of shape {list(result.shape)} has more than {MAX_ELEMENTS:,} elements")
+            if isinstance(result, ir.Tensor):
+                check_size("its result", result.shape)
+                if scope.main and name and isinstance(name, str) and not result.static:
+                    self.landmarks.append(ir.Landmark(name, _label(node), result))
             scope.values[name] = result
 
     def _survey(self, nodes: Sequence[NodeProto]) -> None:
@@ -190,7 +194,7 @@ class Importer:
                     self._survey(function.node)
             elif name in registry.REFUSED or not registry.is_supported(name):
                 self._record(_label(node), registry.REFUSED.get(name, "gpuc has no such operator"))
-            self._survey(_inner_nodes(node))
+            self._survey(inner_nodes(node))
 
     def _record(self, label: str, reason: str) -> None:
         operator, _, node = label.partition(" ")
@@ -205,36 +209,6 @@ def _look_up(name: str, scope: Scope) -> Value:
     if name not in scope.values:
         raise ModelError(f"nothing in the model makes the value {name!r}")
     return scope.values[name]
-
-
-def _in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
-    """Each node after those that it reads. ONNX asks for this order, but some converters do not keep it."""
-    makers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
-    seen: set[int] = set()
-    stack = [(n, False) for n in reversed(range(len(nodes)))]
-    while stack:
-        n, ready = stack.pop()
-        if ready:
-            yield nodes[n]
-        elif n not in seen:
-            seen.add(n)
-            stack += [(n, True), *((makers[name], False) for name in _reads(nodes[n]) if name in makers)]
-
-
-def _reads(node: NodeProto) -> Iterator[str]:
-    yield from node.input
-    for graph in _subgraphs(node):
-        own = {value.name for value in [*graph.input, *graph.initializer]}.union(*(n.output for n in graph.node))
-        inner = [*(name for n in graph.node for name in _reads(n)), *(value.name for value in graph.output)]
-        yield from (name for name in inner if name not in own)
-
-
-def _subgraphs(node: NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
-
-
-def _inner_nodes(node: NodeProto) -> list[NodeProto]:
-    return [inner for graph in _subgraphs(node) for inner in graph.node]
 
 
 def _domain(domain: str) -> str:

@@ -14,6 +14,11 @@ from gpuc.frontend.onnx.operands import dtype_of
 from gpuc.frontend.onnx.schemas import NEWEST_OPSET
 from gpuc.frontend.onnx.weights import Weights
 from gpuc.frontend.request import Declared, Request
+from gpuc.ir.limits import check_extent
+from gpuc.mistakes import explain_mistake
+
+_IR_VERSION_TAG = 0x08
+"""How every exporter starts a file."""
 
 
 def load_onnx(data: bytes, request: Request, path: Path | None = None) -> tuple[ir.Graph, Origin]:
@@ -26,22 +31,26 @@ def load_onnx(data: bytes, request: Request, path: Path | None = None) -> tuple[
 
 
 def _parse(data: bytes) -> onnx.ModelProto:
+    problem = ""
     try:
         model = onnx.ModelProto.FromString(data)
-    except DecodeError:
-        model = onnx.ModelProto()
-    if not model.graph.output:
-        raise ModelError(
-            "This is not a .tflite or .onnx model, or it is cut short or damaged. "
-            "Download it again, or export the model to one of those formats."
-        )
-    return model
+        if model.graph.output:
+            return model
+    except DecodeError as error:
+        problem = str(error)
+    if mistake := explain_mistake(data):
+        raise ModelError(f"This is not a .tflite or .onnx model: {mistake}.")
+    if "Depth" in problem:  # Protobuf stops at 100 levels, and a subgraph takes three.
+        check_extent(0, depth=100 // 3)
+    if data[0] == _IR_VERSION_TAG:
+        raise ModelError("The ONNX model is truncated or damaged. Download or export it again.")
+    raise ModelError("This is not a .tflite or .onnx model. Export the model to one of those formats.")
 
 
 def _lower(model: onnx.ModelProto, request: Request, weights: Weights) -> ir.Graph:
     source, opsets = model.graph, opset_versions(model)
     if not opsets:
-        raise ModelError("The ONNX model names no opset, so it is cut short or damaged. Download or export it again.")
+        raise ModelError("The ONNX model names no opset, so it is truncated or damaged. Download or export it again.")
     if opsets.get("", 0) > NEWEST_OPSET:
         raise UnsupportedError(
             f"The model uses opset {opsets['']}, and gpuc with this onnx package reads up to {NEWEST_OPSET}. "
@@ -55,13 +64,14 @@ def _lower(model: onnx.ModelProto, request: Request, weights: Weights) -> ir.Gra
     shapes = request.input_shapes({name: _declared_shape(t) for name, t in types.items()})
     inputs = {name: ir.placeholder(name, shapes[name], dtype_of(t.elem_type)) for name, t in types.items()}
 
-    outputs = []
-    results = Importer(model, weights).lower_model(source, Scope(opsets), inputs)
+    outputs, importer = [], Importer(model, weights)
+    results = importer.lower_model(source, Scope(opsets), inputs)
     for value, result in zip(source.output, results, strict=True):
         if not isinstance(result, ir.Tensor):
             raise UnsupportedError(f"Output {value.name!r} is not a tensor, and gpuc gives only tensors.")
         outputs.append(ir.Port(value.name, result))
-    return ir.Graph(tuple(ir.Port(name, x) for name, x in inputs.items()), tuple(outputs))
+    ports = tuple(ir.Port(name, x) for name, x in inputs.items())
+    return ir.Graph(ports, tuple(outputs), landmarks=tuple(importer.landmarks))
 
 
 def _tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
-from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,11 +23,6 @@ Operator = Callable[..., Any]
 
 Option = TypeVar("Option")
 
-MAX_TABLE = 1 << 26
-"""The most elements of a table that an operator works out while compiling."""
-MAX_STEPS = 8192
-"""The most steps of a loop, each of which is unrolled."""
-
 
 class NotConstantError(UnsupportedError):
     """A shape depends on the values of the model's `inputs`."""
@@ -42,29 +36,22 @@ def known(x: Tensor | Sequence[float] | float) -> np.ndarray:
     """The value of an operand that decides a shape."""
     if not isinstance(x, Tensor):
         return np.asarray(x)
-    check_length(x.size)
-    if (value := ir.value_of(x)) is not None:
+    if (value := ir.value_of(x, needed=True)) is not None:
         return value
     inputs = sorted(y.op.name for y in ir.ancestors([x]) if isinstance(y.op, ir.Input))
     raise NotConstantError(f"its shape depends on the values of {', '.join(map(repr, inputs))}", inputs)
 
 
 def ints(x: Ints | None) -> list[int]:
-    return [] if x is None else [int(n) for n in known(x).ravel()]
+    if x is None:
+        return []
+    values = known(x)
+    ir.reserve(values.size, 8)  # As Python's numbers.
+    return [int(n) for n in values.flat]
 
 
 def integer(x: Tensor | int) -> int:
     return int(known(x).item())
-
-
-def check_length(*lengths: int) -> None:
-    if prod(lengths) > MAX_TABLE:
-        raise ModelError(f"it needs a table of {prod(lengths):,} elements, and the limit is {MAX_TABLE:,}")
-
-
-def check_steps(steps: int) -> None:
-    if steps > MAX_STEPS:
-        raise UnsupportedError(f"it takes more than {MAX_STEPS:,} steps, which is too many to unroll")
 
 
 def dtype_of(code: int) -> np.dtype:

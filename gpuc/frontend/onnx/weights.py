@@ -6,8 +6,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from gpuc.artifact.files import external_file
 from gpuc.errors import ModelError
-from gpuc.frontend.onnx.operands import check_length, dtype_of
+from gpuc.frontend.onnx.operands import dtype_of
+from gpuc.ir.limits import allow_for, check_size, reserve
+from gpuc.mistakes import explain_download
 
 
 class Weights:
@@ -23,6 +26,7 @@ class Weights:
     def dense(self, tensor: onnx.TensorProto) -> np.ndarray:
         if min(tensor.dims, default=0) < 0:
             raise ModelError(f"its shape is {list(tensor.dims)}")
+        check_size("it", tensor.dims)
         dtype = dtype_of(tensor.data_type)
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             return onnx.numpy_helper.to_array(tensor)
@@ -34,7 +38,7 @@ class Weights:
 
     def sparse(self, tensor: onnx.SparseTensorProto) -> np.ndarray:
         values, indices = self.dense(tensor.values), self.dense(tensor.indices)
-        check_length(*tensor.dims)
+        reserve(*tensor.dims)
         array = np.zeros(tensor.dims, values.dtype)
         array.flat[np.ravel_multi_index(tuple(indices.T), array.shape) if indices.ndim == 2 else indices] = values
         return array
@@ -43,6 +47,7 @@ class Weights:
         location, offset = where.get("location", ""), int(where.get("offset", 0))
         if location not in self._files:
             self._files[location] = self._read(location)
+            allow_for(len(self._files[location]))
         data = self._files[location]
         end = offset + int(where["length"]) if "length" in where else len(data)
         if not 0 <= offset <= end <= len(data):
@@ -52,17 +57,12 @@ class Weights:
     def _read(self, location: str) -> bytes:
         if self._model is None:
             raise ModelError(f"its external data is in {location!r}. Give the model's path instead of its bytes")
-        folder = self._model.parent.resolve()
-        path = (folder / location).resolve()
-        # A model hub's cache links both the model and its data into one store of files.
-        linked_alike = ".." not in Path(location).parts and path.parent == self._model.resolve().parent
-        if Path(location).is_absolute() or not (path.is_relative_to(folder) or linked_alike):
-            raise ModelError(
-                f"its external data {location!r} is outside the model's folder. Put the file itself, not a link, there"
-            )
-        if not path.is_file():
-            raise ModelError(f"its external data file {location!r} is missing. Put it in {folder}")
+        path = external_file(self._model, location)
         try:
-            return path.read_bytes()
+            data = path.read_bytes()
         except OSError as error:
             raise ModelError(f"its external data file {location!r} cannot be read: {error.strerror}") from None
+        # A pointer or a page may be long enough to pass for small weights.
+        if mistake := explain_download(data):
+            raise ModelError(f"its external data file {location!r} does not hold weights: {mistake}")
+        return data

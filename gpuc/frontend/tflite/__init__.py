@@ -3,16 +3,18 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache
 
 from gpuc import ir
 from gpuc.artifact.records import Origin
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.request import Declared, Request
 from gpuc.frontend.tflite.lowering import Scope
-from gpuc.frontend.tflite.model import Model, Node, Subgraph, TensorInfo, read_model
+from gpuc.frontend.tflite.model import Model, Node, TensorInfo, read_model
 from gpuc.frontend.tflite.operators import OPERATORS
 from gpuc.frontend.tflite.weights import PORT_TYPES
+from gpuc.ir.limits import check_extent
 
 __all__ = ["load_tflite", "supported_operators"]
 
@@ -29,14 +31,20 @@ def load_tflite(data: bytes, request: Request) -> tuple[ir.Graph, Origin]:
     model = read_model(data)
     index = _choose_signature(model, request.signature)
     main = model.subgraphs[index]
-    _check_supported(model, main)
+    _check_supported(model, index)
     inputs, outputs = _by_name(main.inputs), _by_name(main.outputs)
 
     shapes = request.input_shapes({name: _declared(info) for name, info in inputs.items()})
     placeholders = [ir.placeholder(name, shapes[name], info.type) for name, info in inputs.items()]
     scope = Scope(model)
-    results = scope.call(index, placeholders)
-    graph = ir.Graph(_ports(inputs, placeholders), _ports(outputs, results), scope.variables.states())
+    results, values = scope.trace(index, placeholders)
+    landmarks = tuple(
+        ir.Landmark(str(info.index), node.label, x)
+        for node in main.nodes
+        for info in node.outputs
+        if isinstance(x := values[info], ir.Tensor) and not x.static
+    )
+    graph = ir.Graph(_ports(inputs, placeholders), _ports(outputs, results), scope.variables.states(), (), landmarks)
     return graph, Origin("tflite", hashlib.sha256(data).hexdigest())
 
 
@@ -51,8 +59,9 @@ def _choose_signature(model: Model, name: str | None) -> int:
     return model.signatures[name]
 
 
-def _check_supported(model: Model, main: Subgraph) -> None:
-    missing = Counter(node.operator for node in _reachable(model, main) if node.operator not in OPERATORS)
+def _check_supported(model: Model, index: int) -> None:
+    main = model.subgraphs[index]
+    missing = Counter(node.operator for node in _reachable(model, index) if node.operator not in OPERATORS)
     lines = [f"  {name} (x{count}){_remedy(name)}" for name, count in sorted(missing.items())]
     if lines:
         raise UnsupportedError("\n".join(["The model uses operators that gpuc does not support:", *lines]))
@@ -61,14 +70,20 @@ def _check_supported(model: Model, main: Subgraph) -> None:
             raise UnsupportedError(f"{info.name!r} is {info.type}. Inputs and outputs can be {', '.join(PORT_TYPES)}.")
 
 
-def _reachable(model: Model, main: Subgraph) -> Iterator[Node]:
-    """The nodes of a subgraph and of those that it calls."""
-    pending, waiting = [main], {n: graph for n, graph in enumerate(model.subgraphs) if graph is not main}
-    while pending:
-        for node in pending.pop().nodes:
-            yield node
-            called = [index for option, index in node.options.items() if option.endswith("subgraph_index")]
-            pending += [waiting.pop(index) for index in called if index in waiting]
+def _reachable(model: Model, main: int) -> list[Node]:
+    """The nodes of a subgraph and of those that it calls. Calls multiply, so too many are refused before lowering."""
+
+    @cache
+    def count(index: int, depth: int) -> int:
+        check_extent(0, depth)
+        nodes = reached[index] = model.subgraphs[index].nodes
+        called = [n for node in nodes for name, n in node.options.items() if name.endswith("subgraph_index")]
+        check_extent(total := len(nodes) + sum(count(n, depth + 1) for n in called if 0 <= n < len(model.subgraphs)))
+        return total
+
+    reached: dict[int, Sequence[Node]] = {}
+    count(main, 0)
+    return [node for nodes in reached.values() for node in nodes]
 
 
 def _remedy(operator: str) -> str:
@@ -101,5 +116,7 @@ def _ports(tensors: dict[str, TensorInfo], values: Sequence[object]) -> tuple[ir
     for (name, info), value in zip(tensors.items(), values, strict=True):
         if not isinstance(value, ir.Tensor) or value.dtype != info.type:
             raise ModelError(f"Output {name!r} is declared as {info.type}, but is computed as another type.")
+        if info.quantization and not info.quantization.fits(value.shape):
+            raise ModelError(f"{name!r} has scales or zero points that do not fit its shape {list(value.shape)}.")
         ports.append(ir.Port(name, value, info.quantization))
     return tuple(ports)

@@ -15,15 +15,23 @@ from gpuc.frontend.tflite.model import Model, Node, TensorInfo
 from gpuc.frontend.tflite.operators import OPERATORS
 from gpuc.frontend.tflite.operators.base import Operands, Operator
 from gpuc.frontend.tflite.operators.elementwise import activate
-from gpuc.frontend.tflite.values import Complex, Value, dtype_of, from_array, known, to_real, to_stored, zero_of
+from gpuc.frontend.tflite.values import (
+    Complex,
+    Resource,
+    Value,
+    dtype_of,
+    from_array,
+    known,
+    to_real,
+    to_stored,
+    zero_of,
+)
 from gpuc.frontend.tflite.variables import Variables
 from gpuc.ir import Tensor
+from gpuc.ir.limits import check_size, count_nodes
 from gpuc.ops.math import clip
 
 _ACTIVATION = "fused_activation_function"
-_DEEPEST_CALL = 32
-_MOST_NODES = 200_000
-"""How many operators a model may come to once its calls are inlined and its loops unrolled."""
 
 
 @dataclass
@@ -32,30 +40,29 @@ class Scope:
 
     model: Model
     variables: Variables = field(default_factory=Variables)
-    _depth: int = 0
-    _nodes: int = 0
 
     def call(self, index: int, arguments: Sequence[Value]) -> list[Value]:
         """Inline a subgraph."""
-        if self._depth == _DEEPEST_CALL:
-            raise UnsupportedError(f"subgraphs call each other more than {_DEEPEST_CALL} deep")
-        self._depth += 1
+        return self.trace(index, arguments)[0]
+
+    def trace(self, index: int, arguments: Sequence[Value]) -> tuple[list[Value], dict[TensorInfo, Value]]:
+        """A subgraph's results, and all of its values."""
         subgraph = self.model.subgraphs[index]
+        count_nodes(len(subgraph.nodes))
         values = dict(zip(subgraph.inputs, arguments, strict=True))
         for node in subgraph.nodes:
-            self._nodes += 1
             try:
-                if self._nodes > _MOST_NODES:
-                    raise UnsupportedError(f"the model unrolls to more than {_MOST_NODES:,} operators")
                 with ir.source_ops(node.label), np.errstate(all="ignore"):
                     operands = [info and self._read(info, values) for info in node.inputs]
-                    values.update(zip(node.outputs, self._lower(node, operands), strict=True))
+                    for info, result in zip(node.outputs, self._lower(node, operands), strict=True):
+                        if not isinstance(result, Resource):
+                            check_size("its result", (result.real if isinstance(result, Complex) else result).shape)
+                        values[info] = result
             except GpucError as error:
                 raise type(error)(f"{node.label}: {error}") from error
             except Exception as error:
                 raise ModelError(f"{node.label}: its operands or options are not valid ({error!r})") from error
-        self._depth -= 1
-        return [self._read(info, values) for info in subgraph.outputs]
+        return [self._read(info, values) for info in subgraph.outputs], values
 
     def _read(self, info: TensorInfo, values: dict[TensorInfo, Value]) -> Value:
         if info not in values:

@@ -14,11 +14,13 @@ from flatbuffers.number_types import Int32Flags
 from gpuc.artifact.records import Quantization
 from gpuc.errors import GpucError, ModelError, UnsupportedError
 from gpuc.frontend.tflite.weights import decode, densify
-from gpuc.ir import Shape
+from gpuc.ir import Shape, reserve
+from gpuc.ir.limits import check_extent
 
 
 @dataclass(frozen=True, eq=False)
 class TensorInfo:
+    index: int
     name: str
     type: str
     """The schema's name for the element type, in lower case."""
@@ -74,6 +76,7 @@ def read_model(data: bytes) -> Model:
     # Python's flatbuffers has no verifier, but every access that leaves the file raises.
     try:
         root = tflite.Model.GetRootAs(data)
+        _check_counts(root, len(data))
         codes = [_read_code(root.OperatorCodes(n)) for n in range(root.OperatorCodesLength())]
         buffers = [_read_buffer(data, root.Buffers(n)) for n in range(root.BuffersLength())]
         subgraphs = [_read_subgraph(data, root.Subgraphs(n), codes, buffers) for n in range(root.SubgraphsLength())]
@@ -84,10 +87,21 @@ def read_model(data: bytes) -> Model:
     except GpucError:
         raise
     except Exception as error:
-        raise ModelError(f"The .tflite file is damaged or cut short ({error}). Download or export it again.") from error
+        raise ModelError(f"The .tflite file is truncated or damaged ({error}). Download or export it again.") from error
     if not subgraphs:
         raise ModelError("The .tflite file holds no graph. Download or export it again.")
     return Model(tuple(subgraphs), signatures)
+
+
+def _check_counts(root: tflite.Model, size: int) -> None:
+    """Any number of lists may name one table, which would make a small file take hours to read."""
+    nodes = tables = 0
+    for graph in map(root.Subgraphs, range(root.SubgraphsLength())):
+        nodes += graph.OperatorsLength()
+        tables += 1 + graph.OperatorsLength() + graph.TensorsLength()
+        if tables > size // 4:
+            raise ValueError("it lists more tables than it has room for")
+        check_extent(nodes)
 
 
 def _read_code(code: tflite.OperatorCode) -> tuple[str, int, bool]:
@@ -113,7 +127,7 @@ def _bytes(data: bytes, inline: np.ndarray | int, offset: int, size: int) -> np.
 def _read_subgraph(
     data: bytes, graph: tflite.SubGraph, codes: list[tuple[str, int, bool]], buffers: list[np.ndarray]
 ) -> Subgraph:
-    tensors = {n: _read_tensor(graph.Tensors(n), buffers) for n in range(graph.TensorsLength())}
+    tensors = {n: _read_tensor(n, graph.Tensors(n), buffers) for n in range(graph.TensorsLength())}
 
     def named(indices: np.ndarray | int) -> tuple[TensorInfo, ...]:
         return tuple(tensors[n] for n in _vector(indices))
@@ -125,13 +139,14 @@ def _read_subgraph(
         if not custom:
             return Node(name, version, inputs, outputs, intermediates, _read_options(op), None)
         options = _bytes(data, op.CustomOptionsAsNumpy(), op.LargeCustomOptionsOffset(), op.LargeCustomOptionsSize())
+        reserve(options.size)
         return Node(name, version, inputs, outputs, intermediates, {}, options.tobytes())
 
     nodes = tuple(read_node(graph.Operators(n)) for n in range(graph.OperatorsLength()))
     return Subgraph(named(graph.InputsAsNumpy()), named(graph.OutputsAsNumpy()), nodes)
 
 
-def _read_tensor(tensor: tflite.Tensor, buffers: list[np.ndarray]) -> TensorInfo:
+def _read_tensor(number: int, tensor: tflite.Tensor, buffers: list[np.ndarray]) -> TensorInfo:
     name, shape = _text(tensor.Name()), _vector(tensor.ShapeAsNumpy())
     kind = _TYPES.get(tensor.Type(), f"type {tensor.Type()}").lower()
     values = decode(buffers[index], kind) if (index := tensor.Buffer()) else None
@@ -143,7 +158,7 @@ def _read_tensor(tensor: tflite.Tensor, buffers: list[np.ndarray]) -> TensorInfo
         values = None
     quantization = _read_quantization(tensor.Quantization(), name, len(shape)) if "int" in kind else None
     signature = _vector(tensor.ShapeSignatureAsNumpy()) or shape
-    return TensorInfo(name, kind, shape, signature, quantization, values, tensor.IsVariable())
+    return TensorInfo(number, name, kind, shape, signature, quantization, values, tensor.IsVariable())
 
 
 def _read_quantization(table: tflite.QuantizationParameters | None, name: str, rank: int) -> Quantization | None:
@@ -186,8 +201,12 @@ def _accessors(table: str) -> dict[str, str]:
 
 def _vector(values: np.ndarray | int) -> tuple:
     """The generated accessors return 0 for a vector that is absent."""
-    return tuple(values.tolist()) if isinstance(values, np.ndarray) else ()
+    if not isinstance(values, np.ndarray):
+        return ()
+    reserve(values.size, 8)  # As Python's numbers.
+    return tuple(values.tolist())
 
 
 def _text(text: bytes | None) -> str:
+    reserve(len(text or b""))
     return (text or b"").decode(errors="replace")

@@ -6,15 +6,11 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.artifact.records import Quantization
-from gpuc.errors import ModelError, UnsupportedError
+from gpuc.errors import UnsupportedError
 from gpuc.frontend.tflite.model import TensorInfo
 from gpuc.frontend.tflite.weights import DTYPES
 from gpuc.ir import Tensor
 from gpuc.ops.quantization import dequantize, quantize
-
-MOST_STEPS = 4096
-"""How far a loop or a sequence is unrolled."""
-_LONGEST_TABLE = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -35,13 +31,6 @@ class Resource:
 
 
 Value = Tensor | Complex | Resource
-
-
-def bounded(length: float) -> int:
-    """The length of a table that the file asks to have built, which a few damaged bytes can make enormous."""
-    if not 0 <= length <= _LONGEST_TABLE:
-        raise ModelError(f"it needs a table of {length:,.0f} elements, and the limit is {_LONGEST_TABLE:,}")
-    return int(length)
 
 
 def dtype_of(info: TensorInfo) -> np.dtype:
@@ -82,14 +71,15 @@ def zero_of(info: TensorInfo) -> int:
 
 def known(x: Tensor, what: str) -> np.ndarray:
     """The value of an operand that must be fixed when the model is compiled."""
-    bounded(x.size)
-    if (value := ir.value_of(x)) is None:
+    if (value := ir.value_of(x, needed=True)) is None:
         raise UnsupportedError(f"its {what} must be known when the model is compiled, but is data-dependent")
     return value
 
 
 def integers(x: Tensor, what: str) -> list[int]:
-    return [int(n) for n in known(x, what).flat]
+    values = known(x, what)
+    ir.reserve(values.size, 8)  # As Python's numbers.
+    return [int(n) for n in values.flat]
 
 
 def integer(x: Tensor, what: str) -> int:

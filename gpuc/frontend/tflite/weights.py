@@ -6,8 +6,7 @@ import numpy as np
 import tflite
 from flatbuffers.table import Table
 
-from gpuc.errors import ModelError
-from gpuc.ir import Shape
+from gpuc.ir import Shape, reserve
 
 PORT_TYPES = ("float32", "float16", "int64", "int32", "int16", "uint16", "int8", "uint8", "bool")
 """The element types that a model's inputs and outputs may have."""
@@ -22,12 +21,13 @@ DTYPES: dict[str, np.dtype] = {name: np.dtype(name) for name in PORT_TYPES} | {
 }
 """What each element type is computed as."""
 
-_LARGEST_SPARSE = 1 << 28
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
 
 
 def decode(raw: np.ndarray, kind: str) -> np.ndarray | None:
     """The elements in a buffer's bytes, or None for a type that gpuc has no use for."""
+    if kind in ("int4", "uint4", "int2", "bfloat16", "float64"):
+        reserve(raw.size, 2)  # Any number of tensors may name one buffer.
     if kind in ("int4", "uint4", "int2"):
         bits = int(kind[-1])
         # Moving each field to the top of its byte and back extends its sign.
@@ -40,8 +40,7 @@ def decode(raw: np.ndarray, kind: str) -> np.ndarray | None:
 
 def densify(values: np.ndarray, shape: Shape, sparsity: tflite.SparsityParameters) -> np.ndarray:
     """Expand a tree with a level for each axis, and then for each axis of a block. A level is dense or compressed."""
-    if prod(shape) > _LARGEST_SPARSE:
-        raise ModelError(f"A sparse tensor of shape {list(shape)} is too large to expand.")
+    reserve(*shape)
     order = sparsity.TraversalOrderAsNumpy().tolist()
     blocked = [sparsity.BlockMap(n) for n in range(sparsity.BlockMapLength())]
     levels = {axis: sparsity.DimMetadata(n) for n, axis in enumerate(order)}
@@ -57,7 +56,7 @@ def densify(values: np.ndarray, shape: Shape, sparsity: tflite.SparsityParameter
         else:
             counts = np.diff(_indices(level.ArraySegmentsType(), level.ArraySegments()))
             indices = _indices(level.ArrayIndicesType(), level.ArrayIndices())
-        if counts.sum() > prod(shape):
+        if not 0 <= counts.sum() <= prod(shape):
             raise ValueError("a sparse tensor has more elements than its shape")
         if indices is None:
             indices = np.tile(np.arange(level.DenseSize()), len(positions))

@@ -75,7 +75,7 @@ def test_a_function_that_calls_itself():
     function = '<domain: "local", opset_import: ["local": 1]> Again (x) => (y) { y = local.Again(x) }'
     m = Model()
     model = m.bytes(m.Again(m.input(noise(3)), domain="local"), functions=[parser.parse_function(function)])
-    assert "nests more than" in refusal(model)
+    assert "more than 24 deep" in refusal(model)
 
 
 def test_a_loop_that_never_ends():

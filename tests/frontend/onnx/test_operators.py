@@ -180,7 +180,7 @@ def test_recurrences_on_sequences_of_different_lengths(op_type, gates, attribute
     weights = noise(directions, gates * 5, 7) / 2, noise(directions, gates * 5, 5) / 2, noise(directions, gates * 10)
     states = [m.input(noise(directions, 3, 5, seed=n)) for n in range(1 + (op_type == "LSTM"))]
     peepholes = [noise(directions, 15)] if op_type == "LSTM" else []
-    inputs = m.input(noise(4, 3, 7)), *weights, m.input(np.int32([4, 1, 3])), *states, *peepholes
+    inputs = m.input(noise(4, 3, 7)), *weights, m.input(np.int32([4, 0, 1])), *states, *peepholes
     m.check(*m.node(op_type, *inputs, hidden_size=5, outputs=1 + len(states), **attributes))
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpuc.errors import UnsupportedError
+from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend import Request, load_graph
 from tests.frontend.tflite.builder import Builder
 from tests.harness import noise
@@ -67,5 +67,5 @@ def test_a_data_dependent_loop_is_refused():
 def test_endless_recursion_is_refused():
     m = Builder()
     m.op("STABLEHLO_COMPOSITE", m.input(3), decomposition_subgraph_index=0)
-    with pytest.raises(UnsupportedError, match="call each other"):
+    with pytest.raises(ModelError, match="more than 24 deep"):
         load_graph(m.build(), Request())

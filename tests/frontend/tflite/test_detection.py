@@ -45,8 +45,7 @@ def test_slots_past_the_count_are_zero(regular):
     want = run_reference(m.build(), m.feeds, xnnpack=False)
     *fields, (count,) = want.values()
     assert 0 < count < 6
-    for field in fields:
-        field[:, int(count) :] = 0  # LiteRT's fast kind leaves them unwritten.
+    assert not any(field[:, int(count) :].any() for field in fields)
     assert_close(run_gpuc(m.build(), m.feeds), want)
 
 

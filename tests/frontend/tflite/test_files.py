@@ -35,7 +35,7 @@ def test_weights_after_the_flatbuffer():
     want = run_reference(m.build(), m.feeds, xnnpack=False)
     m.model.buffers[-1] = schema.BufferT(offset=4096, size=13 * 4)
     assert_close(run_gpuc(m.build().ljust(4096, b"\0") + noise(13).tobytes(), m.feeds), want)
-    with pytest.raises(ModelError, match="cut short"):
+    with pytest.raises(ModelError, match="truncated"):
         load(m)
 
 

@@ -1,20 +1,27 @@
 """Branches, loops, selections and sequences, all of which constants must decide, so that none is left at run time."""
 
+import sys
 from collections.abc import Callable, Sequence
-from itertools import count
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
-from gpuc.frontend.onnx.operands import Value, check_steps, integer, ints, known
+from gpuc.frontend.onnx.operands import Value, integer, ints, known
 from gpuc.ir import Tensor
+from gpuc.ir.limits import MAX_UNCOUNTED_STEPS, check_steps, count_nodes, unrolling
 from gpuc.ops.movement import gather, split, squeeze, stack, unstack
 
-Subgraph = Callable[..., list]
-"""Lowers the subgraph on these inputs."""
-
 UNDECIDED = "gpuc compiles it only where constants decide it, not the data"
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    lower: Callable[..., list]
+    """Takes its inputs, and gives its outputs."""
+    steers: Callable[[], bool]
+    """Whether, as a loop's body, it makes the condition from anything that changes between steps."""
 
 
 def _decided(x: Tensor) -> np.ndarray:
@@ -34,17 +41,19 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
 
 
 def branch(cond: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
-    return tuple(then_branch() if _decided(cond) else else_branch())
+    return tuple((then_branch if _decided(cond) else else_branch).lower())
 
 
 def loop(m: Tensor | None = None, cond: Tensor | None = None, *state: Value, body: Subgraph) -> tuple[Value, ...]:
-    trips = None if m is None else _decided(m).item()
+    trips = sys.maxsize if m is None else _decided(m).item()
     going, carried, scanned = ir.constant(True) if cond is None else cond, list(state), []
-    for step in count() if trips is None else range(trips):
+    steered = cond is not None and body.steers()
+    for step in range(trips):
         if cond is not None and not _decided(going):
             break
-        check_steps(step + 1)
-        going, *results = body(ir.constant(step, np.int64), going, *carried)
+        sure = cond is None or (step > 0 and not steered)
+        with unrolling(trips) if sure else unrolling(step + 1, MAX_UNCOUNTED_STEPS):
+            going, *results = body.lower(ir.constant(step, np.int64), going, *carried)
         carried = results[: len(state)]
         scanned.append(results[len(state) :])
     return *carried, *(stack(parts, 0) for parts in zip(*scanned, strict=True))
@@ -68,12 +77,12 @@ def scan(
     states = len(inputs) - num_scan_inputs
     carried, sequences, scanned = list(inputs[:states]), [], []
     for n, x in enumerate(inputs[states:]):
-        check_steps(x.shape[axis(scan_input_axes, n)])
         sequences.append(directed(unstack(x, axis(scan_input_axes, n)), scan_input_directions, n))
-    for elements in zip(*sequences, strict=True):
-        results = body(*carried, *elements)
-        carried = results[:states]
-        scanned.append(results[states:])
+    with unrolling(len(sequences[0])):
+        for elements in zip(*sequences, strict=True):
+            results = body.lower(*carried, *elements)
+            carried = results[:states]
+            scanned.append(results[states:])
     return *carried, *(
         stack(directed(parts, scan_output_directions, n), axis(scan_output_axes, n))
         for n, parts in enumerate(zip(*scanned, strict=True))
@@ -104,6 +113,7 @@ def split_to_sequence(x: Tensor, lengths: Tensor | None = None, *, axis: int = 0
         return split(x, ints(lengths), axis)
     extent, length = x.shape[ir.normalize_axis(axis, x.rank)], 1 if lengths is None else integer(lengths)
     check_steps(extent // length)
+    count_nodes(extent // length)
     parts = split(x, [min(length, extent - start) for start in range(0, extent, length)], axis)
     return [squeeze(part, axis) for part in parts] if lengths is None and not keepdims else parts
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuc import ir
-from gpuc.frontend.onnx.operands import along, check_length, choose, full, integer
+from gpuc.frontend.onnx.operands import along, choose, full, integer
 from gpuc.ir import Tensor
 from gpuc.ops import movement, scatter
 from gpuc.ops.movement import iota
@@ -60,7 +60,7 @@ def reverse_sequence(x: Tensor, sequence_lens: Tensor, *, batch_axis: int = 1, t
 
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     classes = integer(depth)
-    check_length(classes)
+    ir.reserve(classes)
     off, on = movement.unstack(values)
     return movement.one_hot(movement.wrap_negative(indices, classes), classes, axis, on, off)
 

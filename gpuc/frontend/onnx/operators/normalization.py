@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import UnsupportedError
-from gpuc.frontend.onnx.operands import along, channels_first, channels_last, check_length, choose, in_float32
+from gpuc.frontend.onnx.operands import along, channels_first, channels_last, choose, in_float32
 from gpuc.frontend.onnx.operators import reductions
 from gpuc.frontend.onnx.operators.reductions import mean
 from gpuc.ir import Tensor
@@ -86,5 +86,5 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 
 @in_float32
 def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Tensor:
-    check_length(size)
+    ir.reserve(size)
     return channels_first(math.local_response_norm(channels_last(x), size, bias, alpha / size, beta))

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 from gpuc import ir
-from gpuc.frontend.onnx.operands import check_steps, choose, full, ints
+from gpuc.frontend.onnx.operands import choose, full, ints
 from gpuc.frontend.onnx.operators import pointwise
 from gpuc.ir import Tensor
+from gpuc.ir.limits import count_steps
 from gpuc.ops import math
 from gpuc.ops.movement import expand_dims, move_axis, split, stack, unstack
 
@@ -130,7 +131,7 @@ def _unroll(
     orders = choose("direction", direction, {"forward": [1], "reverse": [-1], "bidirectional": [1, -1]})
     x = move_axis(x, layout, 0)
     (steps, batch, _), (directions, width, hidden) = x.shape, r.shape
-    check_steps(steps)
+    count_steps(steps)
     if sequence_lens is not None and sequence_lens.static and min(ints(sequence_lens)) >= steps:
         sequence_lens = None
     zeros = full((directions, batch, hidden), 0, x.dtype)
@@ -155,6 +156,8 @@ def _unroll(
                 sequence[-1] = ir.apply("where", live, updated[0], 0)
                 updated = [ir.apply("where", live, new, old) for new, old in zip(updated, states, strict=True)]
             states = updated
+        if sequence_lens is not None:  # As in ONNX Runtime, an empty sequence drops its initial state.
+            states = [ir.apply("where", expand_dims(sequence_lens, -1) > 0, state, 0) for state in states]
         outputs.append(stack(sequence[::order], 0))
         finals.append(states)
     y = stack(outputs, 1)

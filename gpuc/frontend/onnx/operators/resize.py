@@ -9,10 +9,10 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import ModelError
-from gpuc.frontend.onnx.operands import along, check_length, choose, ints, known
+from gpuc.frontend.onnx.operands import along, choose, ints, known
 from gpuc.ir import Tensor
 from gpuc.ops.math import clip
-from gpuc.ops.resize import Taps, linear_taps, resample
+from gpuc.ops.resize import Taps, linear_taps, positions, resample
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,7 @@ class _Axis:
 
     def coordinates(self, mode: str, dtype: type[np.floating]) -> np.ndarray:
         """Where in the input each output lies, worked out in `dtype`."""
-        check_length(self.new)
-        i, scale, last = np.arange(self.new, dtype=dtype), dtype(self.scale), self.old - 1
+        i, scale, last = positions(self.new).astype(dtype), dtype(self.scale), self.old - 1
         start, end, centered = dtype(self.start), dtype(self.end), (i + 0.5) / scale - 0.5
         spread = i * (end - start) * last / max(self.new - 1, 1)
         formulas = {
@@ -79,7 +78,7 @@ def resize(
 
     def taps(axis: _Axis) -> Taps:
         if axis.scale == 1 and not cropping:
-            return Taps(np.arange(axis.new))
+            return Taps(positions(axis.new))
         if mode == "nearest":
             # float32, as in ONNX Runtime: its rounding decides which side of a boundary an output falls on.
             return _nearest(choose("nearest_mode", nearest_mode, _ROUNDINGS)(axis.coordinates(transform, np.float32)))
@@ -133,7 +132,7 @@ def _nearest(rounded: np.ndarray) -> Taps:
 def _filtered(at: np.ndarray, radius: int, stretch: float, a: float, extent: int | None) -> Taps:
     """A tent or cubic filter, widened by `1 / stretch`. With an `extent`, taps outside it weigh nothing."""
     reach = ceil(radius / stretch)
-    check_length(len(at), 2 * reach)
+    ir.reserve(len(at), 2 * reach, 4)
     first = np.floor(at + 1e-9).astype(np.int64) - reach + 1
     places = first[:, None] + np.arange(2 * reach)
     distance = np.minimum(abs(places - at[:, None]) * stretch, radius)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from gpuc import ir
-from gpuc.frontend.onnx.operands import channels_first, channels_last, check_length, choose, in_float32
+from gpuc.frontend.onnx.operands import channels_first, channels_last, choose, in_float32
 from gpuc.frontend.onnx.operators.resize import cubic_weights
 from gpuc.frontend.onnx.operators.windows import slides
 from gpuc.ir import Tensor
 from gpuc.ops import sampling
 from gpuc.ops.math import clip, matmul
-from gpuc.ops.movement import expand_dims, iota, split
+from gpuc.ops.movement import expand_dims, iota, split, unstack
 
 
 def _cubic(at: Tensor) -> sampling.Samples:
@@ -29,9 +29,9 @@ def grid_sample(
         "mode", mode.removeprefix("bi"), {"nearest": sampling.nearest, "linear": sampling.linear, "cubic": _cubic}
     )
     fill = choose("padding_mode", padding_mode, {"zeros": 0, "border": None, "reflection": None})
-    batch, *points, rank = grid.shape
+    batch, *points, _ = grid.shape
     taps = []
-    for part, extent in zip(split(grid, [1] * rank, -1)[::-1], x.shape[2:], strict=True):
+    for part, extent in zip(unstack(grid, -1)[::-1], x.shape[2:], strict=True):
         at = ir.reshape(part, (batch, prod(points))) + 1
         indices, weights = find(at / 2 * (extent - 1) if align_corners else (at * extent - 1) / 2)
         if padding_mode == "reflection" and extent > 1:
@@ -57,7 +57,7 @@ def deform_conv(
 ) -> Tensor:
     (batch, channels, *space), (outputs, _, *kernel), steps = x.shape, w.shape, offset.shape[2:]
     planes, points = batch * offset_group, prod(kernel) * prod(steps)
-    check_length(points)
+    ir.reserve(points, 4 * len(space))
     offsets = split(ir.reshape(offset, (planes, prod(kernel), len(space), prod(steps))), [1] * len(space), 2)
     grid, taps = np.indices((*kernel, *steps)).reshape(2, len(space), points), []
     for slide, moved, tap, step in zip(slides(space, kernel, **attributes), offsets, *grid, strict=True):
@@ -92,7 +92,7 @@ def roi_align(
     centered = choose(
         "coordinate_transformation_mode", coordinate_transformation_mode, {"half_pixel": 1, "output_half_pixel": 0}
     )
-    check_length(output_height, output_width, max(sampling_ratio, 1))
+    ir.reserve(output_height, output_width, max(sampling_ratio, 1))
     count, (_, channels, height, width) = rois.shape[0], x.shape
     left, top, right, bottom = split(expand_dims(rois * spatial_scale - centered / 2, -1), [1] * 4, 1)
 

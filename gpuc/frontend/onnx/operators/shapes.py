@@ -12,7 +12,6 @@ from gpuc.frontend.onnx.operands import (
     Operator,
     channels_first,
     channels_last,
-    check_length,
     choose,
     dtype_of,
     ints,
@@ -38,7 +37,7 @@ def constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
 def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     first, end, step = (known(x).item() for x in (start, limit, delta))
     length = max(ceil((end - first) / step), 0)
-    check_length(length)
+    ir.reserve(length, 2)
     return ir.constant(first + np.arange(length) * step, start.dtype)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import ModelError
-from gpuc.frontend.onnx.operands import check_length, dtype_of, in_float32, integer, known
+from gpuc.frontend.onnx.operands import dtype_of, in_float32, integer, known
 from gpuc.ir import Tensor
 from gpuc.ops import fourier
 from gpuc.ops.movement import expand_dims, move_axis, slice_axes
@@ -63,7 +63,7 @@ def _bins(length: int, onesided: int) -> int:
 
 def mel_weight_matrix(*inputs: Tensor, output_datatype: int = 1) -> Tensor:
     bins, length, rate, low, high = (known(x).item() for x in inputs)
-    check_length(bins, length)
+    ir.reserve(bins, length)
     low, high = (2595 * np.log10(1 + hertz / 700) for hertz in (low, high))
     mels = low + np.arange(bins + 2) * (high - low) / (bins + 2)
     edges = (length + 1) * 700 * (10 ** (mels / 2595) - 1) // rate

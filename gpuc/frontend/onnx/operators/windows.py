@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
-from gpuc.frontend.onnx.operands import channels_first, channels_last, check_length, choose, full, in_float32, ints
+from gpuc.frontend.onnx.operands import channels_first, channels_last, choose, full, in_float32, ints
 from gpuc.frontend.onnx.operators.reductions import mean
 from gpuc.ir import Tensor
 from gpuc.ops import windows
@@ -97,7 +97,7 @@ def max_pool(x: Tensor, *, storage_order: int = 0, **attributes: Any) -> tuple[T
     window, area = slides(space, **attributes), prod(space)
     y = windows.pool("max", image, window)
 
-    check_length(area)
+    ir.reserve(area)
     places = np.arange(area, dtype=np.int32)
     covered = windows.patches(ir.constant(places.reshape(1, *space, 1)), window, fill=area - 1)
     peaks = ir.apply("equal", windows.patches(image, window), ir.reshape(y, (*y.shape[:-1], *[1] * len(space), -1)))
@@ -148,7 +148,7 @@ def max_unpool(x: Tensor, indices: Tensor, output_shape: Tensor | None = None, *
 
 def col2im(x: Tensor, image_shape: Tensor, block_shape: Tensor, **attributes: Any) -> Tensor:
     space, block = ints(image_shape), ints(block_shape)
-    check_length(*space)
+    ir.reserve(*space)
     places = windows.patches(
         ir.constant(np.arange(prod(space), dtype=np.int32).reshape(1, *space, 1)),
         slides(space, block, **attributes),

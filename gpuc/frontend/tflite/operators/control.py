@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.tflite.operators.base import stored
-from gpuc.frontend.tflite.values import MOST_STEPS, Resource, Value, known
+from gpuc.frontend.tflite.values import Resource, Value, known
 from gpuc.ir import Tensor
+from gpuc.ir.limits import MAX_UNCOUNTED_STEPS
 
 if TYPE_CHECKING:
     from gpuc.frontend.tflite.lowering import Scope
@@ -22,7 +23,7 @@ def if_(
     condition: Tensor, *arguments: Value, scope: Scope, then_subgraph_index: int, else_subgraph_index: int
 ) -> list[Value]:
     """With a condition that comes at run time, both branches run and one's results are kept."""
-    if (taken := ir.value_of(condition)) is not None:
+    if (taken := ir.value_of(condition, needed=True)) is not None:
         return scope.call(then_subgraph_index if taken.item() else else_subgraph_index, arguments)
     before = dict(scope.variables.current)
     branches = [scope.call(index, arguments) for index in (then_subgraph_index, else_subgraph_index)]
@@ -38,12 +39,12 @@ def if_(
 
 def while_(*arguments: Value, scope: Scope, cond_subgraph_index: int, body_subgraph_index: int) -> list[Value]:
     carried = list(arguments)
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_UNCOUNTED_STEPS):
         (condition,) = scope.call(cond_subgraph_index, carried)
         if not (isinstance(condition, Tensor) and known(condition, "number of turns").item()):
             return carried
         carried = scope.call(body_subgraph_index, carried)
-    raise UnsupportedError(f"the loop has more than {MOST_STEPS} turns, which is too many to unroll")
+    raise UnsupportedError(f"the loop has more than {MAX_UNCOUNTED_STEPS:,} turns, which is too many to unroll")
 
 
 def call_once(*, scope: Scope, init_subgraph_index: int) -> tuple[()]:

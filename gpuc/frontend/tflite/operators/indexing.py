@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.frontend.tflite.operators.base import Operands, Operator, moved
-from gpuc.frontend.tflite.values import bounded, integer, integers
+from gpuc.frontend.tflite.values import integer, integers
 from gpuc.ir import Expr, Shape, Tensor
 from gpuc.ops import math, movement, scatter
 from gpuc.ops.movement import expand_dims, iota, unstack
@@ -21,7 +21,7 @@ def embedding_lookup(indices: Tensor, table: Tensor) -> Tensor:
 
 
 def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int = 0) -> Tensor:
-    return movement.one_hot(indices, bounded(integer(depth, "depth")), axis, on, off)
+    return movement.one_hot(indices, integer(depth, "depth"), axis, on, off)
 
 
 def scatter_nd(indices: Tensor, updates: Tensor, shape: Tensor) -> Tensor:
@@ -40,9 +40,9 @@ def unsorted_segment(function: str, x: Tensor, segments: Tensor, count: Tensor) 
     limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
     empty = {"add": 0, "mul": 1, "min": limits.max, "max": limits.min}[function]
     rows = ir.reshape(x, (segments.size, 1, -1))
-    wanted = np.arange(bounded(integer(count, "number of segments")))[:, None]
+    wanted = iota((integer(count, "number of segments"), 1), 0, segments.dtype)
     chosen = ir.apply("where", ir.apply("equal", ir.reshape(segments, (-1, 1, 1)), wanted), rows, empty)
-    return ir.reshape(ir.reduce(function, chosen, [0]), (len(wanted), *x.shape[segments.rank :]))
+    return ir.reshape(ir.reduce(function, chosen, [0]), (wanted.size, *x.shape[segments.rank :]))
 
 
 def segment_sum(x: Tensor, segments: Tensor) -> Tensor:
@@ -70,11 +70,15 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int = 0, batch_dim:
 
 def matrix_set_diag(x: Tensor, diagonal: Tensor) -> Tensor:
     rows, columns = x.shape[-2:]
-    return ir.apply("where", np.eye(rows, columns), expand_dims(diagonal, -1 if rows <= columns else -2), x)
+    return ir.apply("where", _on_diagonal(rows, columns), expand_dims(diagonal, -1 if rows <= columns else -2), x)
 
 
 def matrix_diag(diagonal: Tensor) -> Tensor:
-    return ir.apply("where", np.eye(diagonal.shape[-1]), expand_dims(diagonal, -1), 0)
+    return ir.apply("where", _on_diagonal(*diagonal.shape[-1:] * 2), expand_dims(diagonal, -1), 0)
+
+
+def _on_diagonal(*shape: int) -> Tensor:
+    return ir.apply("equal", iota(shape, 0), iota(shape, 1))
 
 
 def stablehlo_gather(

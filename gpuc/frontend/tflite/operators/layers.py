@@ -12,11 +12,11 @@ from gpuc.errors import UnsupportedError
 from gpuc.frontend.tflite.integer import average, interpolation, product
 from gpuc.frontend.tflite.model import Node
 from gpuc.frontend.tflite.operators.base import Operator, moved
-from gpuc.frontend.tflite.values import bounded, integers
+from gpuc.frontend.tflite.values import integers
 from gpuc.ir import Tensor
 from gpuc.ops import math, windows
 from gpuc.ops.movement import move_axis
-from gpuc.ops.resize import Taps, linear_taps, resample
+from gpuc.ops.resize import Taps, linear_taps, positions, resample
 from gpuc.ops.windows import Slide
 
 
@@ -60,7 +60,7 @@ def transpose_conv(shape: Tensor, weights: Tensor, x: Tensor, bias: Tensor | Non
 
 
 def _pool_window(x: Tensor, options: Mapping[str, int]) -> list[Slide]:
-    return window_over(x.shape, (bounded(options["filter_height"]), bounded(options["filter_width"])), options)
+    return window_over(x.shape, (options["filter_height"], options["filter_width"]), options)
 
 
 def max_pool_2d(x: Tensor, *, node: Node) -> Tensor:
@@ -109,7 +109,7 @@ def resize_bilinear(
 ) -> Tensor:
     offset = 0.5 * half_pixel_centers
     taps = {
-        axis: linear_taps((np.arange(bounded(n)) + offset) * _step(x.shape[axis], n, align_corners) - offset)
+        axis: linear_taps((positions(n) + offset) * _step(x.shape[axis], n, align_corners) - offset)
         for axis, n in enumerate(integers(size, "size"), 1)
     }
     return resample(x, taps)
@@ -120,9 +120,7 @@ def resize_nearest_neighbor(
 ) -> Tensor:
     def nearest(extent: int, n: int) -> Taps:
         # In float32, as in LiteRT: its rounding decides the positions that fall on a pixel's edge.
-        at = (np.arange(bounded(n), dtype=np.float32) + 0.5 * half_pixel_centers) * np.float32(
-            _step(extent, n, align_corners)
-        )
+        at = (positions(n).astype(np.float32) + 0.5 * half_pixel_centers) * np.float32(_step(extent, n, align_corners))
         return Taps(np.floor(at.astype(np.float64) + 0.5 * align_corners).astype(np.int64))
 
     return resample(x, {axis: nearest(x.shape[axis], n) for axis, n in enumerate(integers(size, "size"), 1)})

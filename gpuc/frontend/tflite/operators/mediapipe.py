@@ -9,7 +9,6 @@ from gpuc.errors import UnsupportedError
 from gpuc.frontend.tflite.model import Node
 from gpuc.frontend.tflite.operators.base import Operator
 from gpuc.frontend.tflite.operators.layers import window_over
-from gpuc.frontend.tflite.values import bounded
 from gpuc.ir import Tensor
 from gpuc.ops import order, sampling, windows
 from gpuc.ops.movement import expand_dims, gather, iota, move_axis, slice_axes, split, squeeze, unstack
@@ -44,7 +43,7 @@ def max_unpooling(x: Tensor, indices: Tensor, *, stride_w: int, stride_h: int, f
     if (stride_h, stride_w) != (filter_h, filter_w):
         raise UnsupportedError("its strides must equal its window")
     batch, height, width, channels = x.shape
-    place = np.arange(bounded(filter_h * filter_w)).reshape(filter_h, 1, filter_w, 1)
+    place = ir.reshape(iota([filter_h * filter_w], 0), (filter_h, 1, filter_w, 1))
     chosen = ir.apply("equal", expand_dims(ir.cast(indices, np.int32), 2, 4), place)
     spread = ir.apply("where", chosen, expand_dims(x, 2, 4), 0)
     return ir.reshape(spread, (batch, height * filter_h, width * filter_w, channels))
@@ -105,7 +104,7 @@ def transform_tensor_bilinear(
     image: Tensor, matrix: Tensor, *, node: Node, output_height: int, output_width: int
 ) -> Tensor:
     _require_version_2(node)
-    grid = (1, bounded(output_height), bounded(output_width), 1)
+    grid = (1, output_height, output_width, 1)
     x, y = (at - 0.5 for at in _transform(matrix, iota(grid, 2, np.float32) + 0.5, iota(grid, 1, np.float32) + 0.5))
     inside = (x >= 0) & (x <= image.shape[2] - 1) & (y >= 0) & (y <= image.shape[1] - 1)
     return ir.apply("where", inside, _sample(image, x, y), 0)

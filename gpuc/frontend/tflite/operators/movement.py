@@ -7,7 +7,7 @@ import numpy as np
 from gpuc import ir
 from gpuc.frontend.tflite.model import Node
 from gpuc.frontend.tflite.operators.base import Operator, moved, stored
-from gpuc.frontend.tflite.values import Complex, bounded, dtype_of, integer, integers, known
+from gpuc.frontend.tflite.values import Complex, dtype_of, integer, integers, known
 from gpuc.ir import Shape, Tensor
 from gpuc.ops import movement
 
@@ -136,7 +136,7 @@ def broadcast_args(a: Tensor, b: Tensor) -> Tensor:
 
 def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     first, last, step = (known(x, "length").item() for x in (start, limit, delta))
-    bounded((last - first) / step)
+    ir.reserve((last - first) / step)
     return ir.constant(np.arange(first, last, step), start.dtype)
 
 

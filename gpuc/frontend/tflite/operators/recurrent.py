@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpuc import ir
-from gpuc.errors import UnsupportedError
 from gpuc.frontend.tflite.integer import dynamic_range
 from gpuc.frontend.tflite.model import Node, TensorInfo
 from gpuc.frontend.tflite.operators.base import Operator
 from gpuc.frontend.tflite.operators.elementwise import activate
 from gpuc.frontend.tflite.operators.layers import add_bias, dense
-from gpuc.frontend.tflite.values import MOST_STEPS, to_real, to_stored
+from gpuc.frontend.tflite.values import to_real, to_stored
 from gpuc.ir import Tensor
+from gpuc.ir.limits import count_steps
 from gpuc.ops.movement import expand_dims, slice_axes, stack, unstack
 
 if TYPE_CHECKING:
@@ -29,8 +29,7 @@ def round_rows(x: Tensor, weights: TensorInfo | None, node: Node) -> Tensor:
 def time_steps(x: Tensor, axis: int) -> list[Tensor]:
     """A matrix is a sequence of one step."""
     x = ir.with_rank(x, 3)
-    if x.shape[axis] > MOST_STEPS:
-        raise UnsupportedError(f"its sequence has more than {MOST_STEPS} steps, which is too many to unroll")
+    count_steps(x.shape[axis])
     return unstack(x, axis)
 
 

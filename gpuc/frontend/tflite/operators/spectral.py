@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.frontend.tflite.operators.base import Operator, stored
-from gpuc.frontend.tflite.values import Complex, bounded, integers
+from gpuc.frontend.tflite.values import Complex, integers
 from gpuc.ir import Tensor
 from gpuc.ops.fourier import dft
 from gpuc.ops.math import relu
@@ -24,6 +24,7 @@ def audio_spectrogram(samples: Tensor, *, window_size: int, stride: int, magnitu
     """`[channel, frame, frequency]` from `[sample, channel]`, through a periodic Hann window."""
     frames = patches(expand_dims(move_axis(samples, 1, 0), -1), [Slide(window_size, stride)])
     length = 1 << (window_size - 1).bit_length()
+    ir.reserve(window_size, 4)
     real, imag = unstack(dft(frames * np.hanning(window_size + 1)[:-1, None], length, length // 2 + 1), -1)
     power = real * real + imag * imag
     return power if magnitude_squared else ir.apply("sqrt", power)
@@ -39,8 +40,9 @@ def mfcc(
     dct_coefficient_count: int,
 ) -> Tensor:
     """The cosine transform of the logarithms of triangular filters, which are evenly spaced on the mel scale."""
-    bins, bands = power.shape[-1], np.arange(bounded(filterbank_channel_count))
-    bounded(len(bands) * max(bins, dct_coefficient_count))
+    bins = power.shape[-1]
+    ir.reserve(max(filterbank_channel_count, 1), max(bins, dct_coefficient_count, 1), 4)
+    bands = np.arange(filterbank_channel_count)
     bin_width = ir.cast(ir.reshape(sample_rate, ()), np.float32) / (2 * (bins - 1))
     hertz = bin_width * np.arange(bins)[:, None]
     low, high = np.log1p(np.array([lower_frequency_limit, upper_frequency_limit]) / 700)

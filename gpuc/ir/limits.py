@@ -1,0 +1,134 @@
+"""How much a model may ask of the compiler. A few bytes of a file can describe more than any machine holds."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from math import prod
+
+from gpuc.errors import ModelError, UnsupportedError
+
+MAX_ELEMENTS = (1 << 31) - 1
+"""Of a tensor, since shaders index with 32-bit integers."""
+MAX_RANK = 16
+MAX_NODES = 250_000
+"""With functions inlined and loops unrolled."""
+MAX_NESTING = 24
+MAX_STEPS = 8192
+MAX_UNCOUNTED_STEPS = 4096
+"""Of a loop that runs until a condition fails, and so shows its length only by being unrolled."""
+MAX_WORK = 2e13
+"""The FLOPs and bytes of one run."""
+
+_ELEMENTS, _ELEMENTS_PER_BYTE = 1 << 25, 32
+_FEW = 256
+"""Shape arithmetic is never rationed."""
+
+
+@dataclass
+class _Allowance:
+    elements: float = _ELEMENTS
+    """That the compiler may still work out, in tables and by folding constants."""
+    nodes: int = 0
+    repeats: int = 1
+    """How often the enclosing loops will run what is being lowered."""
+
+
+_current: ContextVar[_Allowance] = ContextVar("allowance")
+
+
+def _allowance() -> _Allowance:
+    return _current.get(_Allowance())
+
+
+@contextmanager
+def allowance(stored_bytes: int) -> Iterator[None]:
+    """Keep one count of nodes and of elements for all that is built inside, from a model of this size."""
+    token = _current.set(_Allowance())
+    try:
+        allow_for(stored_bytes)
+        yield
+    finally:
+        _current.reset(token)
+
+
+def allow_for(stored_bytes: int) -> None:
+    _allowance().elements += _ELEMENTS_PER_BYTE * stored_bytes
+
+
+def afford(elements: float) -> bool:
+    """Whether the compiler may work out so many elements, which then count as spent."""
+    left = _allowance()
+    if elements > _FEW:
+        if elements > left.elements:
+            return False
+        left.elements -= elements
+    return True
+
+
+def reserve(*lengths: float) -> None:
+    """Call this before building a table whose size the model chooses."""
+    if not afford(prod(lengths)):
+        raise too_much_to_fold(prod(lengths))
+
+
+def too_much_to_fold(elements: float) -> ModelError:
+    return ModelError(
+        f"it has the compiler work out {elements:,.0f} elements, which passes the limit of {_ELEMENTS:,} in all, "
+        f"and {_ELEMENTS_PER_BYTE} more for each byte of the model. Use smaller shapes, or store the values as weights."
+    )
+
+
+def check_size(what: str, shape: Sequence[int]) -> None:
+    if len(shape) > MAX_RANK:
+        raise ModelError(f"{what} has {len(shape):,} axes, and the limit is {MAX_RANK}. Merge some with a reshape.")
+    if prod(max(n, 1) for n in shape) > MAX_ELEMENTS:
+        raise ModelError(
+            f"{what} has the shape {list(shape)}, and the limit is {MAX_ELEMENTS:,} elements. Use smaller shapes."
+        )
+
+
+def check_work(work: int, largest_tensor: int) -> None:
+    if work > MAX_WORK:
+        raise ModelError(
+            f"One run would take {work:.1e} operations, and the limit is {MAX_WORK:.0e}. Use smaller shapes."
+        )
+    check_size("A tensor within the model", [largest_tensor])
+
+
+def check_extent(nodes: int, depth: int = 0) -> None:
+    if nodes > MAX_NODES:
+        raise ModelError(
+            f"The model has more than {MAX_NODES:,} nodes, once calls are inlined and loops unrolled. Split it."
+        )
+    if depth > MAX_NESTING:
+        raise ModelError(f"The model nests subgraphs and functions more than {MAX_NESTING} deep. Inline some.")
+
+
+def count_nodes(nodes: int) -> None:
+    counts = _allowance()
+    counts.nodes += nodes
+    check_extent(max(counts.nodes, nodes * counts.repeats))
+
+
+def check_steps(steps: int, most: int = MAX_STEPS) -> None:
+    if steps > most:
+        raise UnsupportedError(f"it takes more than {most:,} steps, which is too many to unroll")
+
+
+def count_steps(steps: int) -> None:
+    """Of a recurrent layer, whose cell is about eight nodes."""
+    check_steps(steps)
+    count_nodes(8 * steps)
+
+
+@contextmanager
+def unrolling(steps: int, most: int = MAX_STEPS) -> Iterator[None]:
+    """Around the body of a loop of at least so many steps, so that one with too many nodes is refused in its first."""
+    check_steps(steps, most)
+    counts = _allowance()
+    outer, counts.repeats = counts.repeats, counts.repeats * max(steps, 1)
+    try:
+        yield
+    finally:
+        counts.repeats = outer
