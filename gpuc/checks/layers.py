@@ -65,7 +65,7 @@ class Layers:
             got, want, scale = sighting.got, sighting.want, 1.0
             if isinstance(stored, Allocation) and stored.source:  # A NaN within is often masked out later.
                 got, want, scale = got[~np.isnan(want)], want[~np.isnan(want)], stored.source.scale
-            error = own.distance(got, want, twin.dtype, scale)
+            error = own.distance(got, want, twin.dtype, own.layer if steer else own.output, scale)
             if error > limit:
                 *fused, last = self.source.ops_toward(twin, agreed) or [getattr(stored, "name", "")]
                 return Divergence(last, fused, sighting.program, error, limit, sample.kind, overflow)

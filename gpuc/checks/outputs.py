@@ -32,7 +32,8 @@ class Expectation:
         return len(self.silent) == len(self.limits)
 
     def errors(self, got: Outputs) -> dict[Tensor, float]:
-        return {t: own.distance(got[t], self._want[t], np.dtype(t.dtype)) for t, own in self._tolerances.items()}
+        pairs = self._tolerances.items()
+        return {t: own.distance(got[t], self._want[t], np.dtype(t.dtype), own.output) for t, own in pairs}
 
 
 def run_samples(model: CompiledModel, samples: Sequence[Sample], device: str | None) -> Outputs:

@@ -22,9 +22,10 @@ class Tolerance:
     jumps: bool = False
     """Whether quantization or a choice comes first, where the last bit of a near tie moves the result a whole step."""
 
-    def distance(self, got: np.ndarray, want: np.ndarray, dtype: np.dtype, scale: float = 1) -> float:
+    def distance(self, got: np.ndarray, want: np.ndarray, dtype: np.dtype, limit: float, scale: float = 1) -> float:
         """The root mean square of the error, as a share of that of `want`. Both are values of `dtype` times `scale`.
 
+        The share is of a little more, such that it passes `limit` just where the error does beyond the slack.
         Quantized values may be off by one step. Other integers name things, so there it is the share that differ.
         """
         if not want.size:
@@ -38,7 +39,7 @@ class Tolerance:
             elif dtype.kind != "f":
                 return float(np.mean(~(gaps <= 0.5 * abs(scale))))
             error, size = (np.sqrt(np.mean(np.square(x))) for x in (gaps, np.where(np.isfinite(want), want, 0)))
-        return np.inf if np.isnan(error) else float(max(error - self.slack, 0) / max(size, self.slack))
+        return np.inf if np.isnan(error) else float(error / (size + self.slack / limit))
 
 
 SINGLE = Tolerance(1e-4, 2e-3, 1e-6)
