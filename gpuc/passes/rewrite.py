@@ -15,36 +15,44 @@ Rule = Callable[[Tensor], Tensor | None]
 
 def rewrite(graph: Graph, rules: Sequence[Rule], uses: Counter[Tensor] | None = None) -> Graph:
     """A rule sees a tensor whose operands are final. `uses` is kept up to date with how often each of those is used."""
-    final: dict[Tensor, Tensor] = {}
-    known: dict[Hashable, Tensor] = {}
+    rewriter = _Rewriter(rules)
+    before = ir.count_uses(graph.results) if uses is not None else Counter()
+    for x in ir.ancestors(graph.results):
+        y = rewriter.visit(x)
+        if uses is not None:
+            uses[y] += before[x]
+    followed = ((each, rewriter.follow(each.tensor)) for each in graph.landmarks)
+    landmarks = tuple(replace(each, tensor=x) for each, x in followed if x is not None)
+    return replace(graph.with_results(map(rewriter.visit, graph.results)), landmarks=landmarks)
 
-    def visit(x: Tensor) -> Tensor:
+
+class _Rewriter:
+    """Not closures, which would call themselves and so keep every weight until the next full garbage collection."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+        self._final: dict[Tensor, Tensor] = {}
+        self._known: dict[Hashable, Tensor] = {}
+
+    def visit(self, x: Tensor) -> Tensor:
+        final = self._final
         if x not in final:
-            operands = tuple(map(visit, x.inputs))
+            operands = tuple(map(self.visit, x.inputs))
             with ir.source_ops(*x.origin):
                 y = x if operands == x.inputs else _rebuild(x, operands)
-                y = known.setdefault(_identity(y), y)
+                y = self._known.setdefault(_identity(y), y)
                 if y not in final:
-                    replacement = next((z for rule in rules if (z := rule(y)) is not None), None)
-                    final[y] = y if replacement is None else visit(replacement)
+                    replacement = next((z for rule in self._rules if (z := rule(y)) is not None), None)
+                    final[y] = y if replacement is None else self.visit(replacement)
             final[x] = final[y]
             final.setdefault(final[x], final[x])
         return final[x]
 
-    before = ir.count_uses(graph.results) if uses is not None else Counter()
-    for x in ir.ancestors(graph.results):
-        y = visit(x)
-        if uses is not None:
-            uses[y] += before[x]
-
-    def follow(x: Tensor) -> Tensor | None:
+    def follow(self, x: Tensor) -> Tensor | None:
         """A transpose or reshape that has left the graph still says how its operand is arranged in the source."""
-        if x in final or not isinstance(x.op, ir.Reshape | ir.Transpose):
-            return final.get(x)
-        return None if (operand := follow(x.inputs[0])) is None else _rebuild(x, [operand])
-
-    landmarks = [replace(each, tensor=z) for each in graph.landmarks if (z := follow(each.tensor)) is not None]
-    return replace(graph.with_results(final[x] for x in graph.results), landmarks=tuple(landmarks))
+        if x in self._final or not isinstance(x.op, ir.Reshape | ir.Transpose):
+            return self._final.get(x)
+        return None if (operand := self.follow(x.inputs[0])) is None else _rebuild(x, [operand])
 
 
 def array_of(x: Tensor) -> np.ndarray | None:

@@ -7,23 +7,24 @@ from onnx import AttributeProto, NodeProto
 
 from gpuc.ir.limits import check_extent
 
+_Lookup = Callable[[NodeProto], onnx.FunctionProto | None]
 
-def check_nodes(nodes: Sequence[NodeProto], function_of: Callable[[NodeProto], onnx.FunctionProto | None]) -> None:
+
+def check_nodes(nodes: Sequence[NodeProto], function_of: _Lookup) -> None:
     """Refuse too many or too deep, before any is lowered. Functions that call each other multiply."""
-    sizes: dict[tuple[int, int], int] = {}
+    _count(nodes, 0, function_of, {})
 
-    def count(nodes: Sequence[NodeProto], depth: int) -> int:
-        check_extent(total := len(nodes), depth)
-        for node in nodes:
-            if function := function_of(node):
-                if (key := (id(function), depth)) not in sizes:
-                    sizes[key] = count(function.node, depth + 1)
-                total += sizes[key]
-            total += sum(count(graph.node, depth + 1) for graph in _subgraphs(node))
-            check_extent(total)
-        return total
 
-    count(nodes, 0)
+def _count(nodes: Sequence[NodeProto], depth: int, function_of: _Lookup, sizes: dict[tuple[int, int], int]) -> int:
+    check_extent(total := len(nodes), depth)
+    for node in nodes:
+        if function := function_of(node):
+            if (key := (id(function), depth)) not in sizes:
+                sizes[key] = _count(function.node, depth + 1, function_of, sizes)
+            total += sizes[key]
+        total += sum(_count(graph.node, depth + 1, function_of, sizes) for graph in _subgraphs(node))
+        check_extent(total)
+    return total
 
 
 def steers(body: onnx.GraphProto) -> bool:
