@@ -2,7 +2,7 @@ BIN := .venv/bin
 DEMO := build/demo
 FLATC = flatc --python --gen-onefile -o $(1) schema/compiled_model.fbs
 
-.PHONY: demo test bench check-fixtures check-mobile fuzz lint operators accessors check-accessors setup setup-dev
+.PHONY: demo test bench check-fixtures check-mobile fuzz plugin runner lint operators accessors check-accessors setup setup-dev
 
 demo: setup
 	@mkdir -p $(DEMO)
@@ -13,7 +13,7 @@ demo: setup
 	$(BIN)/gpuc run $(DEMO)/face.gpuc -i $(DEMO)/astronaut.png --range -1,1
 	$(BIN)/python examples/detect_faces.py $(DEMO)/face.gpuc $(DEMO)/astronaut.png $(DEMO)/faces.png
 
-test: setup-dev
+test: setup-dev plugin runner
 	$(BIN)/pytest -n 2
 
 bench: setup-dev
@@ -37,6 +37,15 @@ fuzz: setup-dev
 check-mobile: setup-dev
 	@scripts/apt-install.sh "to run mobile GPUs' drivers" debian-archive-keyring mmdebstrap qemu-user-static
 	@$(BIN)/python -m scripts.check_mobile $(ARGS)
+
+plugin: setup-dev
+	@scripts/apt-install.sh "to build the plugin" gcc libc6-dev
+	@$(BIN)/python scripts/build_plugin.py build/plugin
+
+runner:
+	@scripts/apt-install.sh "to build the C++ runner" g++ flatbuffers-compiler libflatbuffers-dev libegl-dev libgles-dev zlib1g-dev
+	flatc --cpp --scoped-enums -o build/runner schema/compiled_model.fbs
+	$(CXX) -std=c++17 -O1 -Wall -Werror -Ibuild/runner examples/runner.cpp -o build/runner/runner -lEGL -lGLESv2 -lz
 
 lint: setup-dev
 	$(BIN)/ruff check

@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuc import __version__
-from gpuc.artifact import CompiledModel, CompiledModelOptions
+from gpuc.artifact import CompiledModel, CompiledModelOptions, Origin
 from gpuc.compiler import compile_graph
 from gpuc.compiler.batching import check_samples_are_independent
 from gpuc.errors import GpucError, ModelError
 from gpuc.frontend import Request, load_graph
 from gpuc.ir import Graph
+from gpuc.kernels.target import Target
 from gpuc.targets import check_tunable, find_target
 
 
@@ -55,12 +56,24 @@ def compile(
         tuple(sorted(request.dims.items())),
         signature or "",
     )
+    return compile_lowered(graph, chosen, options, origin, tune, device, progress)
+
+
+def compile_lowered(
+    graph: Graph,
+    target: Target,
+    options: CompiledModelOptions,
+    origin: Origin,
+    tune: bool,
+    device: str | None,
+    progress: Callable[[int, int], None] | None = None,
+) -> CompiledModel:
     origin = replace(origin, compiler=__version__)
     if not tune:
-        return CompiledModel(compile_graph(graph, chosen, options, origin))
+        return CompiledModel(compile_graph(graph, target, options, origin))
     from gpuc.tuning import compile_tuned  # It needs a GL library.
 
-    return CompiledModel(compile_tuned(graph, chosen, options, origin, device, progress or (lambda done, total: None)))
+    return CompiledModel(compile_tuned(graph, target, options, origin, device, progress or (lambda done, total: None)))
 
 
 def _load_pair(data: bytes, request: Request, path: Path | None, single: Graph) -> Graph | None:

@@ -20,13 +20,14 @@ _log = logging.getLogger("gpuc")
 
 
 class Store:
-    """Bytes by key, in the cache's subfolder `name`. No failure raises: it only makes a later `get` miss.
+    """Bytes by key, in the subfolder `name` of the cache or of `root`.
 
+    No failure raises: it only makes a later `get` miss.
     An entry's file is its data, the key's digest and a checksum. `checksum=False` suits data that has its own.
     """
 
-    def __init__(self, name: str, max_bytes: int, checksum: bool = True) -> None:
-        self._folder = Path(os.environ.get("GPUC_CACHE_DIR") or platformdirs.user_cache_path("gpuc")) / name
+    def __init__(self, name: str, max_bytes: int, checksum: bool = True, root: Path | None = None) -> None:
+        self._folder = Path(root or os.environ.get("GPUC_CACHE_DIR") or platformdirs.user_cache_path("gpuc")) / name
         self._max_bytes, self._checksum = max_bytes, checksum
         self._room = 0
         self._writable = True

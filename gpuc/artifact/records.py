@@ -261,6 +261,14 @@ class Manifest:
         """An object's range in a dynamic batch."""
         return Range(place.space, place.offset, place.size + (samples - 1) * self.sample_strides[place.space])
 
+    def ports(self, space: Space) -> list[tuple[str, Range]]:
+        """What the host writes to the inputs, or reads from the outputs, each with words for it."""
+        inward = space == Space.INPUTS
+        places = [(repr(t.name), t.offset, t.stored_size) for t in (self.inputs if inward else self.outputs)]
+        places += [("a state", s.input_offset if inward else s.output_offset, s.size) for s in self.states]
+        places += [("a guard", guard.offset, 4) for guard in self.guards if not inward]
+        return [(name, Range(space, offset, size)) for name, offset, size in places]
+
     def buffer_sizes(self, constants_size: int) -> dict[Space, int]:
         return {
             Space.ARENA: self.arena_size,

@@ -62,7 +62,7 @@ def _unbound(model: CompiledModel) -> Iterator[str]:
 def _unwritten(model: CompiledModel) -> Iterator[str]:
     written: dict[Space, _Bytes] = defaultdict(_Bytes)
     written[Space.CONSTANTS].set(Range(Space.CONSTANTS, 0, len(model.constants)))
-    for _, place in _ports(model, Space.INPUTS):
+    for _, place in model.manifest.ports(Space.INPUTS):
         written[Space.INPUTS].set(Range(place.space, place.offset, place.size + -place.end % _QUAD))
     relays = ["coherent" in shader for shader in model.shaders]  # Only so can workgroups read each other's results.
     for index, (program, born, _) in enumerate(_lives(model)):
@@ -75,14 +75,14 @@ def _unwritten(model: CompiledModel) -> Iterator[str]:
                 yield f"{_describe(index, program)} reads {_where(place)}, which nothing has written"
         for place in program.info.writes:
             written[place.space].set(place)
-    for name, place in _ports(model, Space.OUTPUTS):
+    for name, place in model.manifest.ports(Space.OUTPUTS):
         if not written[Space.OUTPUTS].covers(place):
             yield f"no program writes all of {name}"
 
 
 def _overlaps(model: CompiledModel) -> Iterator[str]:
     for space in Space.INPUTS, Space.OUTPUTS:
-        ports = sorted((port for port in _ports(model, space) if port[1].size), key=lambda port: port[1].offset)
+        ports = sorted((port for port in model.manifest.ports(space) if port[1].size), key=lambda port: port[1].offset)
         for (first, a), (second, b) in pairwise(ports):
             if a.overlaps(b):
                 yield f"{first} and {second} share bytes of the {space.name.lower()}"
@@ -146,16 +146,6 @@ def _lives(model: CompiledModel) -> Iterator[tuple[Program, list[Allocation], li
             born[allocation.first_program].append(allocation)
             dead[allocation.last_program].append(allocation)
     return ((program, born[index], dead[index]) for index, program in enumerate(model.programs))
-
-
-def _ports(model: CompiledModel, space: Space) -> list[tuple[str, Range]]:
-    """What the host writes to the inputs, or reads from the outputs."""
-    manifest, inward = model.manifest, space == Space.INPUTS
-    tensors = manifest.inputs if inward else manifest.outputs
-    places = [(repr(tensor.name), tensor.offset, tensor.stored_size) for tensor in tensors]
-    places += [("a state", s.input_offset if inward else s.output_offset, s.size) for s in manifest.states]
-    places += [("a guard", guard.offset, 4) for guard in manifest.guards if not inward]
-    return [(name, Range(space, offset, size)) for name, offset, size in places]
 
 
 def _describe(index: int, program: Program) -> str:

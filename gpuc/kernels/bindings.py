@@ -1,11 +1,12 @@
 """Completes a shader once its tensors are placed: storage blocks, accessors, and dispatches within limits.
 
-A buffer that fits one storage block is bound whole, so most models bind their four buffers once. A larger buffer is
-seen through windows, and a kernel that would need too many is dispatched a part of its grid at a time.
+The arena and the constants are bound whole if they fit a storage block, so most models bind them once. A larger buffer
+is seen through windows, and a kernel that would need too many is dispatched a part of its grid at a time.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from itertools import count
 
 from gpuc.artifact.records import ALIGNMENT, TEXTURES, Access, Limits, Object, Parameter, Range, Space
 from gpuc.ir import Tensor
@@ -50,7 +51,7 @@ def bind(body: Body, parts: Sequence[range], placement: Placement, limits: Limit
         groups = pending.pop()
         cut = len(groups) < parts[-1].stop
         spans = [_span(accessor, groups if cut else None, placement) for accessor in body.accessors]
-        windows = _cover(spans, placement, limits)
+        windows = _apart(body.accessors, _cover(spans, placement, limits), placement, limits)
         if len(windows) <= limits.storage_blocks and len(groups) <= limits.workgroup_count[0]:
             offsets = _Offsets(uniforms)
             first = f" + {offsets.code(groups.start)}" if cut else ""
@@ -85,6 +86,24 @@ def _cover(spans: Sequence[Range], placement: Placement, limits: Limits) -> list
     return windows
 
 
+def _apart(accessors: Sequence[Accessor], windows: list[Range], placement: Placement, limits: Limits) -> list[Range]:
+    """With a window for each input and output, if there are blocks enough. The caller's buffer can then be that."""
+    for space in (Space.INPUTS, Space.OUTPUTS) * (not placement.dynamic_batch):
+        ports = sorted({placement.ranges[each.key] for each in accessors if each.space == space}, key=astuple)
+        apart = [window for window in windows if window.space != space] + ports
+        blocks = len(apart) + (len(Sharing) - 1) * any(each.sharing for each in accessors)
+        if blocks <= limits.storage_blocks and all(port.size <= limits.storage_block_bytes for port in ports):
+            windows = sorted(apart, key=astuple)
+    return windows
+
+
+def _bindings(windows: Sequence[Range], reserved: Container[int]) -> list[int]:
+    """A buffer keeps its own binding point where it can, so that little is rebound between dispatches."""
+    own = {window.space: window for window in reversed(windows)}
+    spare = (number for number in count() if number not in own and number not in reserved)
+    return [int(window.space) if own[window.space] is window else next(spare) for window in windows]
+
+
 class _Offsets:
     def __init__(self, uniforms: bool) -> None:
         self.values: list[int] = []
@@ -101,9 +120,7 @@ def _blocks(
     accessors: Sequence[Accessor], spans: Sequence[Range], windows: Sequence[Range], textures: bool
 ) -> dict[tuple[str, Range], Block]:
     """What each accessor, by name, sees each of its windows through. Loads go through `textures` if there are any."""
-    # A buffer keeps its own binding point where it can, so that nothing is rebound between dispatches.
-    spaces = [window.space for window in windows]
-    bindings = [int(space) for space in spaces] if len(set(spaces)) == len(spaces) else range(len(windows))
+    bindings = _bindings(windows, {len(Space) + each.sharing - 1 for each in accessors if each.sharing})
     blocks: dict[tuple[str, Range], Block] = {}
     for binding, window in zip(bindings, windows, strict=True):
         users = [accessor for accessor, span in zip(accessors, spans, strict=True) if span.overlaps(window)]

@@ -1,110 +1,85 @@
-"""Who may use a context, and when it is current.
-
-A thread's sessions on one device share one context, so that opening a session is cheap and taking turns costs no
-switch. It stays current between runs, because releasing it costs more than a small model's run.
-"""
+"""A GL context as the rest of the runtime sees it."""
 
 import os
-import threading
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-from gpuc.errors import DeviceError, GpucError
+from gpuc.errors import DeviceError
+from gpuc.runtime.device import Device
 from gpuc.runtime.gl import GL
 
+if TYPE_CHECKING:
+    from gpuc.runtime.fence import Fence
 
-class NativeContext(Protocol):
-    """A context as EGL or glfw offers it."""
-
-    api: str
-
-    def address_of(self, name: str) -> int | None: ...
-    def is_current(self) -> bool: ...
-    def make_current(self) -> None: ...
-    def release(self) -> None: ...
-    def destroy(self) -> None: ...
+_driver_process = cache(os.getpid)
+"""The first call comes just before this process first loads a driver."""
 
 
-Opener = Callable[[], NativeContext]
+@dataclass(eq=False)
+class Seat:
+    """One native context, while a thread works in it."""
+
+    depth: int = 0
+    last_replay: object = None
+    """Whatever set the bindings and the program that are now in force."""
 
 
-class _ThreadState(threading.local):
+class Context(ABC):
+    """Where buffers, textures and sessions live. `with context:` makes it current, for GL calls of your own."""
+
+    gl: GL
+    device: Device
+    adopted: bool
+
     def __init__(self) -> None:
-        self.shared: dict[Opener, Context] = {}
-        self.current: NativeContext | None = None
+        self._discarded: deque[Callable[[], object]] = deque()
 
-    def release_current(self) -> None:
-        if self.current and self.current.is_current():
-            self.current.release()
-        self.current = None
+    @abstractmethod
+    def enter(self, in_order: bool = True) -> Seat:
+        """Paired with `leave`, and may nest. Unless `in_order`, what follows need not wait for other threads' work."""
 
+    @abstractmethod
+    def leave(self) -> None: ...
 
-_thread = _ThreadState()
-_driver_process = cache(os.getpid)  # The first call comes just before this process first loads a driver.
+    @abstractmethod
+    def put_after(self, fence: "Fence | None" = None) -> None:
+        """Has what other threads issue wait for this thread's work so far, which ends with `fence` if there is one."""
 
-
-class Context:
-    def __init__(self, opener: Opener) -> None:
-        _check_process()
-        self._opener = opener
-        self._native = opener()
-        self._owner = threading.current_thread()
-        self._users = 0
-        self._departures: deque[Callable[[], None]] = deque()
-        self.api = self._native.api
-        self.gl = GL(self._native.address_of)
-        self.last_replay: object = None
-        """Whatever set the bindings and the program that are now in force."""
-
-    @staticmethod
-    def join(opener: Opener) -> "Context":
-        """This thread's context on that device, made current. Each call is paired with one of `leave`."""
-        if opener not in _thread.shared or _thread.shared[opener].gl.lost:
-            _thread.shared[opener] = Context(opener)
-        context = _thread.shared[opener]
-        context.activate()
-        context.gl.watch_for_resets()
-        context._users += 1
-        context.collect()
-        return context
-
-    def leave(self, delete_objects: Callable[[], None]) -> None:
-        """Safe in any thread and in a finalizer, because nothing happens until `collect`."""
-        self._departures.append(delete_objects)
-
+    @abstractmethod
     def collect(self) -> None:
-        """Deletes what departed users left, if this thread may."""
-        if threading.current_thread() is not self._owner or os.getpid() != _driver_process():
-            return
-        while self._departures:
-            self.activate()
-            self._departures.popleft()()
-            self._users -= 1
-            # Another thread may end at any time, and nobody could destroy its context afterwards.
-            if not self._users and self._owner is not threading.main_thread():
-                _thread.shared.pop(self._opener, None)
-                self.destroy()
+        """Deletes what was discarded, if this thread may."""
 
-    def activate(self) -> None:
-        _check_process()
-        if threading.current_thread() is not self._owner:
-            raise GpucError(
-                f"this session was opened in the thread {self._owner.name!r}, and runs only there. "
-                "Open one session in each thread"
-            )
-        if not self._native.is_current():
-            _thread.release_current()  # EGL and GLX each refuse while the other has a current context.
-            self._native.make_current()
-            _thread.current = self._native
+    def discard(self, delete: Callable[[], object]) -> None:
+        """Safe in any thread and in a finalizer, because nothing happens until the context is next entered."""
+        self._discarded.append(delete)
 
-    def destroy(self) -> None:
-        if _thread.current is self._native:
-            _thread.release_current()
-        self._native.destroy()
+    def __enter__(self) -> GL:
+        self.enter().last_replay = None
+        return self.gl
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self.put_after()
+        finally:
+            self.leave()
+
+    def _delete_discarded(self) -> None:
+        while self._discarded:
+            try:
+                delete = self._discarded.popleft()
+            except IndexError:  # Another thread took it.
+                return
+            delete()
 
 
-def _check_process() -> None:
+def in_own_process() -> bool:
+    return os.getpid() == _driver_process()
+
+
+def check_process() -> None:
     if os.getpid() != _driver_process():
         raise DeviceError("a GL driver does not survive a fork. Start worker processes with the 'spawn' method")

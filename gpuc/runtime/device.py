@@ -6,9 +6,9 @@ import shlex
 from dataclasses import dataclass
 
 from gpuc.artifact import TEXTURES, CompiledModel, Limits
-from gpuc.errors import GpucError
-from gpuc.runtime.context import Context
+from gpuc.errors import DeviceError, GpucError
 from gpuc.runtime.gl import (
+    GL,
     GL_EXTENSIONS,
     GL_MAX_COMPUTE_SHADER_STORAGE_BLOCKS,
     GL_MAX_COMPUTE_SHARED_MEMORY_SIZE,
@@ -18,8 +18,10 @@ from gpuc.runtime.gl import (
     GL_MAX_SHADER_STORAGE_BLOCK_SIZE,
     GL_MAX_SHADER_STORAGE_BUFFER_BINDINGS,
     GL_MAX_TEXTURE_BUFFER_SIZE,
+    GL_MAX_TEXTURE_SIZE,
     GL_NUM_EXTENSIONS,
     GL_RENDERER,
+    GL_SHADER_STORAGE_BUFFER_OFFSET_ALIGNMENT,
     GL_SM_COUNT_NV,
     GL_VENDOR,
     GL_VERSION,
@@ -35,16 +37,27 @@ class Device:
     version: str
     """The driver's version string, which starts with `OpenGL ES` unless the context is desktop GL."""
     api: str
-    """`egl` for a headless context, or `glfw` for one behind a hidden window."""
+    """`egl` for a headless context, or `glfw` for one behind a hidden window. An adopted one may be `glx`."""
     software: bool
     limits: Limits
     cores: int | None
     """The GPU's multiprocessors, or a software renderer's CPUs. None if the driver does not say."""
+    offset_alignment: int
+    """What the offset of a bound buffer must be a multiple of."""
+    texture_size: int
+    """The most texels along a side."""
+
+    @property
+    def is_desktop(self) -> bool:
+        return not self.version.startswith("OpenGL ES")
 
 
-def query_device(context: Context) -> Device:
-    context.activate()
-    gl = context.gl
+def query_device(gl: GL, api: str) -> Device:
+    """That of the current context."""
+    version = gl.string(GL_VERSION)
+    number = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    if number < ((3, 1) if version.startswith("OpenGL ES") else (4, 5)):
+        raise DeviceError(f"the context has the version {version!r}, and gpuc needs OpenGL ES 3.1 or OpenGL 4.5")
     extensions = [gl.GetStringi(GL_EXTENSIONS, index).decode() for index in range(gl.integer(GL_NUM_EXTENSIONS))]
     block_bytes = gl.integer(GL_MAX_SHADER_STORAGE_BLOCK_SIZE)
     if TEXTURES in extensions and 4 * gl.integer(GL_MAX_TEXTURE_BUFFER_SIZE) < block_bytes:
@@ -67,7 +80,8 @@ def query_device(context: Context) -> Device:
     if "NVIDIA" in vendor:
         cores = gl.integer(GL_SM_COUNT_NV) or None
         gl.GetError()  # Its ES contexts answer this without listing the extension. An older one may refuse.
-    return Device(renderer, vendor, gl.string(GL_VERSION), context.api, software, limits, cores)
+    alignment, texture_size = map(gl.integer, (GL_SHADER_STORAGE_BUFFER_OFFSET_ALIGNMENT, GL_MAX_TEXTURE_SIZE))
+    return Device(renderer, vendor, version, api, software, limits, cores, alignment, texture_size)
 
 
 def check_requirements(model: CompiledModel, device: Device) -> None:

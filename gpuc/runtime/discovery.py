@@ -8,9 +8,10 @@ from importlib import import_module
 from typing import NamedTuple
 
 from gpuc.errors import DeviceError
-from gpuc.runtime.context import Context, Opener
-from gpuc.runtime.device import Device, query_device
+from gpuc.runtime.context import Context, check_process
+from gpuc.runtime.device import Device
 from gpuc.runtime.nodes import DRIVER_PACKAGES, explain_unopened_gpu
+from gpuc.runtime.own_context import Opener, OwnContext
 
 
 class Candidate(NamedTuple):
@@ -20,6 +21,7 @@ class Candidate(NamedTuple):
 
 _lock = threading.Lock()
 _failures: list[str] = []
+_contexts: dict[Opener, OwnContext] = {}
 
 
 def list_devices() -> list[Device]:
@@ -31,6 +33,16 @@ def list_devices() -> list[Device]:
 def describe_device(device: str | None = None) -> Device:
     """The device that a session would run on."""
     return choose_device(device).device
+
+
+def open_context(device: str | None = None) -> Context:
+    """gpuc's own context on a device, which all its sessions there share."""
+    check_process()
+    opener = choose_device(device).opener
+    with _lock:
+        if opener not in _contexts or _contexts[opener].gl.lost:
+            _contexts[opener] = OwnContext(opener)
+        return _contexts[opener]
 
 
 def choose_device(request: str | None) -> Candidate:
@@ -107,11 +119,9 @@ def _openers(module: str) -> list[Opener]:
 @cache
 def _probe(opener: Opener) -> Device | None:
     try:
-        context = Context(opener)
-        try:
-            return query_device(context)
-        finally:
-            context.destroy()
+        context = OwnContext(opener)
+        context.destroy()
+        return context.device
     except DeviceError as error:
         _failures.append(str(error))
         return None

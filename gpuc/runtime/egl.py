@@ -11,12 +11,13 @@ from OpenGL.EGL.EXT.platform_device import EGL_PLATFORM_DEVICE_EXT
 from OpenGL.error import Error
 
 from gpuc.errors import DeviceError
+from gpuc.runtime.current import Binding, current_binding
 
 _TELL_OF_RESETS = 0x3138, 0x31BF
 """EGL_CONTEXT_OPENGL_RESET_NOTIFICATION_STRATEGY_EXT, and EGL_LOSE_CONTEXT_ON_RESET_EXT."""
 
 
-def openers() -> list[Callable[[], "EglContext"]]:
+def openers() -> list[Callable[..., "EglContext"]]:
     """A way to open each of EGL's devices, hardware first. A driver that lists none may still have a default."""
     devices = sorted(EGL.devices.devices(), key=lambda device: device.software)
     return [
@@ -28,23 +29,30 @@ def openers() -> list[Callable[[], "EglContext"]]:
 class EglContext:
     api = "egl"
 
-    def __init__(self, get_display: Callable[..., Any], *arguments: object) -> None:
+    def __init__(self, get_display: Callable[..., Any], *arguments: object, share: "EglContext | None") -> None:
         # A display is never terminated, because the whole process shares it, and that includes the host application.
         self._display = _call(get_display, *arguments)
         _call(EGL.eglInitialize, self._display, None, None)
+        self._share: Any = share._handle if share else EGL.EGL_NO_CONTEXT
+        api = EGL.eglQueryAPI()  # The thread's, which the application's next context would get.
         _call(EGL.eglBindAPI, EGL.EGL_OPENGL_ES_API)
         try:
-            self._handle = self._create(*_TELL_OF_RESETS)
+            self._handle: Any = self._create(*_TELL_OF_RESETS)
         except DeviceError:  # Not every driver can.
             self._handle = self._create()
+        finally:
+            _call(EGL.eglBindAPI, api)
         self._address = ctypes.cast(self._handle, ctypes.c_void_p).value
-        # Every run asks this, so it goes around PyOpenGL's wrapper.
+        # A run may make these calls, so they go around PyOpenGL's wrappers.
+        signature = ctypes.CFUNCTYPE(ctypes.c_uint, *[ctypes.c_void_p] * 4)
+        display = ctypes.cast(self._display, ctypes.c_void_p).value
+        self._switch = partial(signature(self.address_of("eglMakeCurrent") or 0), display, None, None)
         self._current = ctypes.CFUNCTYPE(ctypes.c_void_p)(self.address_of("eglGetCurrentContext") or 0)
 
     def _create(self, *more: int) -> Any:
         wanted = EGL.EGL_CONTEXT_MAJOR_VERSION, 3, EGL.EGL_CONTEXT_MINOR_VERSION, 1, *more, EGL.EGL_NONE
         attributes = (EGL.EGLint * len(wanted))(*wanted)
-        return _call(EGL.eglCreateContext, self._display, EGL.EGLConfig(), EGL.EGL_NO_CONTEXT, attributes)
+        return _call(EGL.eglCreateContext, self._display, EGL.EGLConfig(), self._share, attributes)
 
     def address_of(self, name: str) -> int | None:
         return EGL.eglGetProcAddress(name.encode())
@@ -52,11 +60,15 @@ class EglContext:
     def is_current(self) -> bool:
         return self._current() == self._address
 
+    def displaced(self) -> Binding | None:
+        return current_binding()
+
     def make_current(self) -> None:
-        _call(EGL.eglMakeCurrent, self._display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, self._handle)
+        if not self._switch(self._address):
+            raise DeviceError(f"eglMakeCurrent failed with {EGL.eglGetError():#x}")
 
     def release(self) -> None:
-        _call(EGL.eglMakeCurrent, self._display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, EGL.EGL_NO_CONTEXT)
+        self._switch(None)
 
     def destroy(self) -> None:
         _call(EGL.eglDestroyContext, self._display, self._handle)

@@ -1,143 +1,196 @@
-"""A model's objects on the GPU, and one pass through them."""
+"""A model's objects on the GPU, and the commands of one pass through them."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
-from gpuc.artifact import ALIGNMENT, CompiledModel, Space, Tensor
+from gpuc.artifact import CompiledModel, Range, Space, Tensor
 from gpuc.errors import InputError
-from gpuc.runtime.context import Context
+from gpuc.runtime.attachments import Attachment
+from gpuc.runtime.context import Context, Seat
 from gpuc.runtime.device import Device
-from gpuc.runtime.gl import GL_DYNAMIC_COPY, GL_STATIC_DRAW
-from gpuc.runtime.replay import Replay, bursts_at_once
+from gpuc.runtime.gl import GL_ALL_BARRIER_BITS, GL_BUFFER_UPDATE_BARRIER_BIT, GL_SHADER_STORAGE_BARRIER_BIT
+from gpuc.runtime.lane import Lane, check_guards, guard_words
+from gpuc.runtime.objects import Buffer, TensorObjectConverterBuilder, TensorTie
+from gpuc.runtime.places import Places
+from gpuc.runtime.replay import Replay
+from gpuc.runtime.resource import Resource
 from gpuc.runtime.shaders import link_programs
-from gpuc.runtime.textures import make_textures
-from gpuc.runtime.transfer import Transfer, make_transfer
-from gpuc.runtime.uploads import Upload
+from gpuc.runtime.staging import Staging
+from gpuc.runtime.wiring import wire
 
-_KEPT_BATCH_SIZES = 16
+WAITED, UNWAITED = 0, -1
+"""The lanes of `run` and of `enqueue`. Those of `submit` count from 1."""
+_BEFORE_COPIES = GL_BUFFER_UPDATE_BARRIER_BIT | GL_SHADER_STORAGE_BARRIER_BIT
+_KEPT = 32
+"""Routes, for the batch sizes and the bindings that were used last."""
+
+Attachments = tuple[Attachment, ...]
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
-class Executor:
-    """Every method needs the context to be current. `delete` undoes `load`, however far that got."""
+@dataclass(frozen=True)
+class Route:
+    """All that a pass needs, for one batch size, set of bindings and lane."""
 
-    def __init__(self, context: Context, device: Device, model: CompiledModel) -> None:
-        self._context, self._device, self._model = context, device, model
-        self._model_objects, self._sample_objects = ExitStack(), ExitStack()
+    lane: Lane
+    inputs: list[TensorTie]
+    replay: Replay
+    outputs: list[TensorTie]
+    samples: int
+    carry: bool
+    """Whether the state is the last pass's on the GPU, and not fed."""
+
+
+class Executor(Resource):
+    """Every method but `close` needs the context entered."""
+
+    def __init__(self, context: Context, model: CompiledModel) -> None:
+        super().__init__(context)
+        self._gl, self._model = context.gl, model
+        self.buffers: dict[Space, Buffer] = {}
         self._capacity = 0
-        self._passes: dict[int, _Pass] = {}
-        self.max_samples = _max_samples(model, device)
+        self._stagings: dict[int, tuple[Staging, Staging]] = {}
+        self._routes: dict[tuple[int, Attachments, int, bool], Route] = {}
+        self._wirings: dict[tuple[int, Attachments], tuple[list[TensorTie], Replay]] = {}
+        self._builder = TensorObjectConverterBuilder(context)
+        self.max_samples = _max_samples(model, context.device)
 
     def load(self, cache: bool) -> None:
-        gl, constants = self._context.gl, np.asarray(self._model.constants)
-        self._linked = link_programs(gl, self._device, self._model, self._model_objects, cache)
-        self._constants = gl.allocate(constants.size, GL_STATIC_DRAW, self._model_objects, constants.ctypes.data)
-        self._prepare(1)
-        gl.check("loading the model")
+        self._linked = link_programs(self._gl, self.context.device, self._model, self._cleanup, cache)
+        self.buffers[Space.CONSTANTS] = Buffer(self.context, self._model.constants)
+        self.route(1)
+        self._gl.check("loading the model")
 
-    def run(self, arrays: Sequence[np.ndarray], samples: int) -> list[np.ndarray]:
-        """Takes the inputs and then the states, and returns the outputs and then the states."""
-        try:
-            run = self.pass_for(samples)
-            results = run(arrays)
-            self._context.gl.check("running the model")
-            if message := run.tripped_guard():
-                raise InputError(message)
-        except BaseException:
-            # Programs may still be reading the inputs: the next run gets fresh buffers.
-            self._free_samples()
-            raise
-        return results
+    def discard(self) -> None:
+        for each in [*self.buffers.values(), *(staging for pair in self._stagings.values() for staging in pair)]:
+            each.discard()
+        self._routes.clear()
+        self._wirings.clear()
+        self._builder.shared_converter.cache_clear()
+        super().discard()
 
-    def pass_for(self, samples: int) -> "_Pass":
+    def route(self, samples: int, attachments: Attachments = (), lane: int = WAITED, carry: bool = False) -> Route:
         """Makes `buffers` large enough for that many samples, which may replace them."""
-        return self._passes.get(samples) or self._prepare(samples)
+        key = samples, attachments, lane, carry
+        return self._routes.get(key) or _remember(self._routes, key, self._make_route(*key))
 
-    def replay(self, samples: int, indices: Sequence[int] | None = None) -> Replay:
-        objects = self._linked, self.buffers, self._textures
-        return Replay(self._context, self._model, *objects, samples, bursts_at_once(self._device), indices)
+    def replay(
+        self, samples: int, indices: Sequence[int] | None = None, in_place: Mapping[Range, Buffer] = {}
+    ) -> Replay:
+        return Replay(self._model, self._linked, Places(self._model, self.buffers, samples, in_place), indices)
 
-    def delete(self) -> None:
-        self._free_samples()
-        self._context.gl.UseProgram(0)  # GL keeps a deleted program for as long as it is in use.
-        self._context.last_replay = None
-        self._model_objects.close()
+    def try_out(self, attachment: Attachment) -> None:
+        """Raises now what a run with it would, and links its shader."""
+        samples = attachment.samples if self._model.options.dynamic_batch else 1
+        self._reserve(samples)
+        wire(self._model, self.buffers, samples, [attachment], self._builder)
 
-    def _prepare(self, samples: int) -> "_Pass":
-        if samples > self._capacity:
-            self._allocate_samples(samples)
-        if len(self._passes) == _KEPT_BATCH_SIZES:
-            del self._passes[next(iter(self._passes))]
-        self._passes[samples] = _Pass(self._model, self._transfer, self.replay(samples), samples)
-        return self._passes[samples]
+    def issue(self, seat: Seat, route: Route, arrays: Sequence[np.ndarray]) -> None:
+        """Takes the unbound inputs and then the states. The lane has the unbound outputs and the states to fetch."""
+        gl = self._gl
+        try:
+            if self.context.adopted or route.inputs:  # The application's shaders may have written what is bound.
+                gl.MemoryBarrier(GL_ALL_BARRIER_BITS)
+            for tie in route.inputs + route.outputs:
+                tie.check_external_object()
+            route.lane.upload(arrays)
+            if route.carry:
+                self._carry_states(route.samples)
+            for tie in route.inputs:
+                tie.copy_from_external_object()
+            route.replay(seat)
+            gl.MemoryBarrier(GL_ALL_BARRIER_BITS if route.outputs else _BEFORE_COPIES)
+            for tie in route.outputs:
+                tie.copy_to_external_object()
+        except BaseException:
+            seat.last_replay = None
+            gl.Finish()  # The GPU may still be reading the lane's bytes.
+            raise
 
-    def _allocate_samples(self, samples: int) -> None:
-        self._free_samples()
-        gl, manifest, cleanup = self._context.gl, self._model.manifest, self._sample_objects
-        self._transfer = make_transfer(gl, self._device, *_transfer_sizes(self._model, samples), cleanup)
-        self.buffers = {
-            Space.ARENA: gl.allocate(manifest.arena_size * samples, GL_DYNAMIC_COPY, cleanup),
-            Space.CONSTANTS: self._constants,
-            Space.INPUTS: self._transfer.input_buffer,
-            Space.OUTPUTS: self._transfer.output_buffer,
-        }
-        self._textures = make_textures(gl, self._model, self.buffers, samples, cleanup)
-        self._context.last_replay = None  # Making a texture binds it.
+    def run(self, seat: Seat, route: Route, arrays: Sequence[np.ndarray], guarded: bool = True) -> list[np.ndarray]:
+        self.issue(seat, route, arrays)
+        route.lane.fetch()
+        self._gl.Finish()
+        self.check(seat)
+        return route.lane.results(guarded)
+
+    def check(self, seat: Seat) -> None:
+        """The next replay would skip a call that failed, as one whose state is already set, and then seem to work."""
+        mark, seat.last_replay = seat.last_replay, None
+        self._gl.check("running the model")
+        seat.last_replay = mark
+
+    def keep_guards(self, samples: int) -> Callable[[], None] | None:
+        """Copies the last pass's guards aside, and gives the function that reads them and raises if one has tripped."""
+        manifest = self._model.manifest
+        if not manifest.guards:
+            return None
+        start = min(guard.offset for guard in manifest.guards)
+        copy = Buffer(self.context, samples * manifest.outputs_size - start)
+        self._gl.copy(self.buffers[Space.OUTPUTS].name, start, copy.name, 0, copy.size)
+        return lambda: check_guards(guard_words(manifest, samples, copy.read(), start))
+
+    def _make_route(self, samples: int, attachments: Attachments, lane: int, carry: bool) -> Route:
+        self._reserve(samples)
+        if lane not in self._stagings:
+            # A driver copies unmapped bytes at once, so the next `enqueue` need not wait for the GPU to take them.
+            stage = partial(Staging, may_map=lane != UNWAITED)
+            self._stagings[lane] = stage(self.buffers[Space.INPUTS], False), stage(self.buffers[Space.OUTPUTS], True)
+        model, (inward, outward), states = self._model, self._stagings[lane], self._model.manifest.states
+        bound = {(each.is_input, each.tensor.name) for each in attachments}
+        fed = [tensor for tensor in model.inputs if (True, tensor.name) not in bound]
+        fed += [_as_tensor(state.input_offset, state.size) for state in states if not carry]
+        returned = [tensor for tensor in model.outputs if (False, tensor.name) not in bound]
+        returned += [_as_tensor(state.output_offset, state.size) for state in states]
+        key = samples, attachments
+        ties, replay = self._wirings.get(key) or _remember(self._wirings, key, self._wire(*key))
+        inputs, outputs = ([tie for tie in ties if tie.definition.access == access] for access in ("read", "write"))
+        return Route(Lane(model, samples, inward, fed, outward, returned), inputs, replay, outputs, samples, carry)
+
+    def _wire(self, samples: int, attachments: Attachments) -> tuple[list[TensorTie], Replay]:
+        ties, in_place = wire(self._model, self.buffers, samples, attachments, self._builder)
+        return ties, self.replay(samples, in_place=in_place)
+
+    def _reserve(self, samples: int) -> None:
+        if not 0 < samples <= self.max_samples:
+            raise InputError(f"one pass takes a batch of 1 to {self.max_samples} on this device, not {samples}")
+        if samples <= self._capacity:
+            return
+        # A pass that is still under way keeps its lane, and GL keeps a deleted buffer for the commands that use it.
+        self._capacity = 0
+        for each in self._routes, self._wirings, self._stagings:
+            each.clear()
+        self.buffers = {Space.CONSTANTS: self.buffers[Space.CONSTANTS]}
+        self.context.collect()  # The old ones make room.
+        for space in Space.ARENA, Space.INPUTS, Space.OUTPUTS:
+            self.buffers[space] = Buffer(self.context, self._model.manifest.sample_strides[space] * samples)
         self._capacity = samples
 
-    def _free_samples(self) -> None:
-        self._capacity = 0
-        self._passes.clear()
-        self._sample_objects.close()
-
-
-class _Pass:
-    """Host to host for one number of samples, with every view of the buffers made beforehand."""
-
-    def __init__(self, model: CompiledModel, transfer: Transfer, replay: Replay, samples: int) -> None:
-        manifest = model.manifest
-        self._transfer, self._replay = transfer, replay
-        upload_size, self._download_size = _transfer_sizes(model, samples)
-        inputs = transfer.inputs[: samples * manifest.inputs_size].reshape(samples, manifest.inputs_size)
-        outputs = transfer.outputs[: samples * manifest.outputs_size].reshape(samples, manifest.outputs_size)
-        destinations = [_view(inputs, tensor) for tensor in model.inputs]
-        self._sources = [(_view(outputs, tensor), np.dtype(tensor.dtype)) for tensor in model.outputs]
+    def _carry_states(self, samples: int) -> None:
+        manifest, inputs, outputs = self._model.manifest, self.buffers[Space.INPUTS], self.buffers[Space.OUTPUTS]
         for state in manifest.states:
-            destinations.append(_columns(inputs, state.input_offset, state.size))
-            self._sources.append((_columns(outputs, state.output_offset, state.size), outputs.dtype))
-        self.upload = Upload(transfer, destinations, upload_size)
-        self._guards = [(_columns(outputs, guard.offset, 4), guard.message) for guard in manifest.guards]
-
-    def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        self.upload(arrays)
-        self._replay()
-        return self.download()
-
-    def download(self) -> list[np.ndarray]:
-        self._transfer.download(self._download_size)
-        return [source.astype(dtype, order="C") for source, dtype in self._sources]
-
-    def tripped_guard(self) -> str | None:
-        for words, message in self._guards:
-            if np.count_nonzero(words):
-                return message
-        return None
+            for n in range(samples):
+                start = state.output_offset + n * manifest.outputs_size
+                self._gl.copy(
+                    outputs.name, start, inputs.name, state.input_offset + n * manifest.inputs_size, state.size
+                )
 
 
-def _columns(rows: np.ndarray, offset: int, size: int) -> np.ndarray:
-    return rows[:, offset : offset + size]
+def _remember(kept: dict[Key, Value], key: Key, value: Value) -> Value:
+    if len(kept) == _KEPT:
+        del kept[next(iter(kept))]
+    kept[key] = value
+    return value
 
 
-def _view(rows: np.ndarray, tensor: Tensor) -> np.ndarray:
-    """The tensor within a buffer that has one row of bytes for each sample."""
-    shape = [len(rows) if length < 0 else length for length in tensor.shape]
-    return _columns(rows, tensor.offset, tensor.stored_size).view(tensor.storage).reshape(shape)
-
-
-def _transfer_sizes(model: CompiledModel, samples: int) -> tuple[int, int]:
-    """Never zero, because GL cannot map an empty buffer."""
-    return model.manifest.inputs_size * samples or ALIGNMENT, model.manifest.outputs_size * samples or ALIGNMENT
+def _as_tensor(offset: int, size: int) -> Tensor:
+    """A state is a row of bytes for each sample."""
+    return Tensor("", (-1, size), "uint8", "uint8", offset)
 
 
 def _max_samples(model: CompiledModel, device: Device) -> int:

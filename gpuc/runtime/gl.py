@@ -7,21 +7,25 @@ imports PyOpenGL first.
 import ctypes
 from collections.abc import Callable
 from contextlib import ExitStack
-from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_uint, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_ssize_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
 import numpy as np
 
 from gpuc.errors import DeviceError
 
+GL_ALL_BARRIER_BITS = 0xFFFFFFFF
+GL_BUFFER_SIZE = 0x8764
 GL_BUFFER_UPDATE_BARRIER_BIT = 0x200
 GL_CLIENT_STORAGE_BIT = 0x200
 GL_COMPUTE_SHADER = 0x91B9
 GL_COPY_READ_BUFFER = 0x8F36
 GL_COPY_WRITE_BUFFER = 0x8F37
+GL_CURRENT_PROGRAM = 0x8B8D
 GL_DYNAMIC_COPY = 0x88EA
 GL_EXTENSIONS = 0x1F03
 GL_GPU_DISJOINT = 0x8FBB
+GL_LINEAR = 0x2601
 GL_LINK_STATUS = 0x8B82
 GL_MAP_COHERENT_BIT = 0x80
 GL_MAP_PERSISTENT_BIT = 0x40
@@ -35,6 +39,8 @@ GL_MAX_COMPUTE_WORK_GROUP_SIZE = 0x91BF
 GL_MAX_SHADER_STORAGE_BLOCK_SIZE = 0x90DE
 GL_MAX_SHADER_STORAGE_BUFFER_BINDINGS = 0x90DD
 GL_MAX_TEXTURE_BUFFER_SIZE = 0x8C2B
+GL_MAX_TEXTURE_SIZE = 0xD33
+GL_NEAREST = 0x2600
 GL_NUM_EXTENSIONS = 0x821D
 GL_NUM_PROGRAM_BINARY_FORMATS = 0x87FE
 GL_PROGRAM_BINARY_FORMATS = 0x87FF
@@ -47,16 +53,29 @@ GL_RG32UI = 0x823C
 GL_RGBA32UI = 0x8D70
 GL_SHADER_STORAGE_BARRIER_BIT = 0x2000
 GL_SHADER_STORAGE_BUFFER = 0x90D2
+GL_SHADER_STORAGE_BUFFER_OFFSET_ALIGNMENT = 0x90DF
 GL_SM_COUNT_NV = 0x933B
 GL_STATIC_DRAW = 0x88E4
 GL_STREAM_DRAW = 0x88E0
 GL_STREAM_READ = 0x88E1
+GL_SYNC_GPU_COMMANDS_COMPLETE = 0x9117
 GL_TEXTURE0 = 0x84C0
+GL_TEXTURE_2D = 0xDE1
 GL_TEXTURE_BUFFER = 0x8C2A
 GL_TEXTURE_FETCH_BARRIER_BIT = 0x8
+GL_TEXTURE_HEIGHT = 0x1001
+GL_TEXTURE_IMMUTABLE_FORMAT = 0x912F
+GL_TEXTURE_INTERNAL_FORMAT = 0x1003
+GL_TEXTURE_MAG_FILTER = 0x2800
+GL_TEXTURE_MIN_FILTER = 0x2801
+GL_TEXTURE_WIDTH = 0x1000
+GL_TIMEOUT_EXPIRED = 0x911B
+GL_TIMEOUT_IGNORED = 0xFFFFFFFFFFFFFFFF
 GL_TIME_ELAPSED = 0x88BF
 GL_VENDOR = 0x1F00
 GL_VERSION = 0x1F02
+GL_WAIT_FAILED = 0x911D
+GL_WRITE_ONLY = 0x88B9
 
 _CONTEXT_LOST = 0x507
 _ERRORS = {
@@ -74,11 +93,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "BeginQuery": (None, c_uint, c_uint),
     "BindBuffer": (None, c_uint, c_uint),
     "BindBufferRange": (None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t),
+    "BindImageTexture": (None, c_uint, c_uint, c_int, c_bool, c_int, c_uint, c_uint),
+    "BindSampler": (None, c_uint, c_uint),
     "BindTexture": (None, c_uint, c_uint),
     "BufferData": (None, c_uint, c_ssize_t, c_void_p, c_uint),
     "BufferStorage": (None, c_uint, c_ssize_t, c_void_p, c_uint),
     "BufferStorageEXT": (None, c_uint, c_ssize_t, c_void_p, c_uint),
     "BufferSubData": (None, c_uint, c_ssize_t, c_ssize_t, c_void_p),
+    "ClientWaitSync": (c_uint, c_void_p, c_uint, c_uint64),
     "CompileShader": (None, c_uint),
     "CopyBufferSubData": (None, c_uint, c_uint, c_ssize_t, c_ssize_t, c_ssize_t),
     "CreateProgram": (c_uint,),
@@ -86,15 +108,20 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "DeleteBuffers": (None, c_int, c_void_p),
     "DeleteProgram": (None, c_uint),
     "DeleteQueries": (None, c_int, c_void_p),
+    "DeleteSamplers": (None, c_int, c_void_p),
     "DeleteShader": (None, c_uint),
+    "DeleteSync": (None, c_void_p),
     "DeleteTextures": (None, c_int, c_void_p),
     "DispatchCompute": (None, c_uint, c_uint, c_uint),
     "EndQuery": (None, c_uint),
+    "FenceSync": (c_void_p, c_uint, c_uint),
     "Finish": (None,),
     "Flush": (None,),
     "GenBuffers": (None, c_int, c_void_p),
     "GenQueries": (None, c_int, c_void_p),
+    "GenSamplers": (None, c_int, c_void_p),
     "GenTextures": (None, c_int, c_void_p),
+    "GetBufferParameteri64v": (None, c_uint, c_uint, c_void_p),
     "GetError": (c_uint,),
     "GetGraphicsResetStatus": (c_uint,),
     "GetGraphicsResetStatusEXT": (c_uint,),
@@ -109,17 +136,25 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "GetShaderInfoLog": (None, c_uint, c_int, c_void_p, c_char_p),
     "GetString": (c_char_p, c_uint),
     "GetStringi": (c_char_p, c_uint, c_uint),
+    "GetTexLevelParameteriv": (None, c_uint, c_int, c_uint, c_void_p),
+    "GetTexParameteriv": (None, c_uint, c_uint, c_void_p),
     "GetUniformLocation": (c_int, c_uint, c_char_p),
+    "IsBuffer": (c_bool, c_uint),
+    "IsTexture": (c_bool, c_uint),
     "LinkProgram": (None, c_uint),
     "MapBufferRange": (c_void_p, c_uint, c_ssize_t, c_ssize_t, c_uint),
     "MaxShaderCompilerThreadsKHR": (None, c_uint),
     "MemoryBarrier": (None, c_uint),
     "ProgramBinary": (None, c_uint, c_uint, c_void_p, c_int),
     "ProgramParameteri": (None, c_uint, c_uint, c_int),
+    "SamplerParameteri": (None, c_uint, c_uint, c_int),
     "ShaderSource": (None, c_uint, c_int, c_void_p, c_void_p),
     "TexBufferRangeEXT": (None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t),
-    "UnmapBuffer": (ctypes.c_bool, c_uint),
+    "TexParameteri": (None, c_uint, c_uint, c_int),
+    "TexStorage2D": (None, c_uint, c_int, c_uint, c_int, c_int),
+    "UnmapBuffer": (c_bool, c_uint),
     "UseProgram": (None, c_uint),
+    "WaitSync": (None, c_void_p, c_uint, c_uint64),
     **{f"Uniform{width}{kind}v": (None, c_int, c_int, c_void_p) for width in "1234" for kind in ("i", "ui", "f")},
 }
 
@@ -147,9 +182,15 @@ class GL:
         """Raises whatever error the calls since the last check caused."""
         if error := _CONTEXT_LOST if self.lost or self.reset_status() else self.GetError():
             self.lost = error == _CONTEXT_LOST
-            for _ in _ERRORS:  # A driver may hold one flag for each kind, and the next check must not find them.
-                self.GetError()
+            self.forget_errors()
             raise DeviceError(f"while {activity}, the driver reported {_ERRORS.get(error, f'error {error:#x}')}")
+
+    def forget_errors(self) -> None:
+        """A driver may hold one flag for each kind."""
+        for _ in _ERRORS:
+            if not (error := self.GetError()):
+                return
+            self.lost |= error == _CONTEXT_LOST
 
     def watch_for_resets(self) -> None:
         """Without this, a reset GPU would drop its work, and leave the last run's outputs in place."""
@@ -181,13 +222,31 @@ class GL:
         self.ActiveTexture(GL_TEXTURE0 + unit)
         self.BindTexture(GL_TEXTURE_BUFFER, texture)
 
+    def new(self, kind: str, cleanup: ExitStack) -> int:
+        """The name of one of the `Buffers`, `Textures` or `Samplers`, that lasts until `cleanup` closes."""
+        getattr(self, f"Gen{kind}")(1, ctypes.byref(name := c_uint()))
+        cleanup.callback(getattr(self, f"Delete{kind}"), 1, ctypes.byref(name))
+        return name.value
+
+    def new_program(self, cleanup: ExitStack) -> int:
+        def delete() -> None:
+            if self.integer(GL_CURRENT_PROGRAM) == name:
+                self.UseProgram(0)  # GL keeps a deleted program for as long as it is in use.
+            self.DeleteProgram(name)
+
+        name = self.CreateProgram()
+        cleanup.callback(delete)
+        return name
+
     def new_buffer(self, cleanup: ExitStack) -> int:
         """A buffer with no memory yet, left bound to GL_SHADER_STORAGE_BUFFER, that lasts until `cleanup` closes."""
-        name = c_uint()
-        self.GenBuffers(1, ctypes.byref(name))
-        cleanup.callback(self.DeleteBuffers, 1, ctypes.byref(name))
-        self.BindBuffer(GL_SHADER_STORAGE_BUFFER, name)
-        return name.value
+        self.BindBuffer(GL_SHADER_STORAGE_BUFFER, name := self.new("Buffers", cleanup))
+        return name
+
+    def copy(self, source: int, source_offset: int, result: int, result_offset: int, size: int) -> None:
+        self.BindBuffer(GL_COPY_READ_BUFFER, source)
+        self.BindBuffer(GL_COPY_WRITE_BUFFER, result)
+        self.CopyBufferSubData(GL_COPY_READ_BUFFER, GL_COPY_WRITE_BUFFER, source_offset, result_offset, size)
 
     def allocate(self, size: int, usage: int, cleanup: ExitStack, data: int | None = None) -> int:
         """A new buffer of `size` bytes, which are copied from the address `data` if there is one."""

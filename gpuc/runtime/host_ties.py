@@ -1,7 +1,7 @@
-"""Copies the caller's arrays to the GPU. A large input goes in pieces: the bus carries one while the next is copied."""
+"""Ties the caller's arrays to staged bytes. A large input goes in pieces: the bus carries one as the next is copied."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import cache, partial
 from itertools import pairwise
@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from gpuc.runtime.transfer import Transfer
+from gpuc.artifact import Tensor
+from gpuc.runtime.objects import TensorObject, TensorObjectConverterBuilder, TensorObjectDef, TensorTie, TensorTieDef
+from gpuc.runtime.staging import Staging
 
 _PIECE_BYTES = 128 << 10
 _MOST_PIECES = 8
@@ -21,39 +23,69 @@ _THREADED_BYTES = 4 << 20
 _THREADS = min((os.cpu_count() or 1) // 2, _MOST_PIECES)
 
 
-class Upload:
-    def __init__(self, transfer: Transfer, destinations: Sequence[np.ndarray], size: int) -> None:
-        """The destinations are views of the transfer's first `size` bytes."""
-        self._transfer, self._destinations = transfer, destinations
-        lone = destinations[0].nbytes if len(destinations) == 1 else 0
-        self._threaded = lone >= _THREADED_BYTES and _THREADS > 1
-        count = min(round((lone / _PIECE_BYTES) ** 0.5), _MOST_PIECES)
-        self._pieces = _pieces(destinations[0], count, transfer.inputs) if count > 1 else [(..., 0, size)]
+class HostTie(TensorTie):
+    """Both objects are CPU memory, so NumPy converts. The session has checked the caller's, and the tie keeps none."""
 
-    def __call__(self, arrays: Sequence[np.ndarray]) -> None:
+    internal: np.ndarray
+    _external: Any
+    sends_itself = False
+    """Whether the bytes go on to the GPU at once, and not later with their neighbours'."""
+
+    def __init__(self, staging: Staging, access: str, tensor: Tensor, view: np.ndarray) -> None:
+        internal, external = (TensorObjectDef((1, 1, 1, view.size), dtype) for dtype in (tensor.storage, tensor.dtype))
+        definition = TensorTieDef(tensor.name, access, internal, external)
+        super().__init__(definition, view, TensorObjectConverterBuilder(staging.context))
+        self._staging, self._dtype = staging, np.dtype(tensor.dtype)
+
+    def set_external_object(self, external: TensorObject) -> None:
+        self._external = external
+
+    def take_external_object(self) -> np.ndarray:
+        external, self._external = self._external, None
+        return external
+
+    def copy_from_external_object(self) -> None:
+        self.internal[...] = self.take_external_object()
+
+    def copy_to_external_object(self) -> None:
+        self._external = self.internal.astype(self._dtype, order="C")
+
+
+class _PiecewiseTie(HostTie):
+    sends_itself = True
+
+    def __init__(self, staging: Staging, tensor: Tensor, view: np.ndarray, count: int) -> None:
+        super().__init__(staging, "read", tensor, view)
+        self._pieces = _pieces(view, count, staging.bytes)
+        self._threaded = view.nbytes >= _THREADED_BYTES and _THREADS > 1
+
+    def copy_from_external_object(self) -> None:
+        array = self.take_external_object()
         if self._threaded:
-            self._in_threads(arrays)
+            self._in_threads(array)
             return
         for piece, start, end in self._pieces:
-            self._copy(arrays, piece)
-            self._transfer.upload(start, end)
+            self.internal[piece] = array[piece]
+            self._staging.send(start, end)
 
-    def _copy(self, arrays: Sequence[np.ndarray], piece: Any) -> None:
-        for destination, array in zip(self._destinations, arrays, strict=True):
-            destination[piece] = array[piece]
-
-    def _in_threads(self, arrays: Sequence[np.ndarray]) -> None:
+    def _in_threads(self, array: np.ndarray) -> None:
         copies: list[Future[None]] = []
         try:
             for piece, _, _ in self._pieces:
                 copy: Future[None] = Future()
-                _jobs().put((partial(self._copy, arrays, piece), copy))
+                _jobs().put((partial(np.copyto, self.internal[piece], array[piece], "unsafe"), copy))
                 copies.append(copy)
             for copy, (_, start, end) in zip(copies, self._pieces, strict=True):
                 copy.result()
-                self._transfer.upload(start, end)
+                self._staging.send(start, end)
         finally:
-            wait(copies)  # After an error the buffer is unmapped, and nobody may still be writing it.
+            wait(copies)  # After an error the buffer may be unmapped, and nobody may still be writing it.
+
+
+def tie_input(staging: Staging, tensor: Tensor, view: np.ndarray, hurried: bool) -> HostTie:
+    """If `hurried`, the GPU has nothing else to do until this input arrives."""
+    count = min(round((view.nbytes * hurried / _PIECE_BYTES) ** 0.5), _MOST_PIECES)
+    return _PiecewiseTie(staging, tensor, view, count) if count > 1 else HostTie(staging, "read", tensor, view)
 
 
 @cache

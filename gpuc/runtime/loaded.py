@@ -1,43 +1,43 @@
 """The life of a model on a device."""
 
-import weakref
+import threading
 from typing import Self
 
 from gpuc.artifact import CompiledModel
 from gpuc.errors import GpucError
-from gpuc.runtime.context import Context
+from gpuc.runtime.context import Context, Seat, check_process, in_own_process
 from gpuc.runtime.device import check_requirements
-from gpuc.runtime.discovery import choose_device
+from gpuc.runtime.discovery import open_context
 from gpuc.runtime.executor import Executor
-from gpuc.runtime.feeds import FeedChecker
 
 
 class LoadedModel:
-    """What a Session and a Probe share. It works only in the thread that opened it."""
+    """What a Session and a Probe share. Threads take turns at it."""
 
-    def __init__(self, model: CompiledModel, device: str | None, cache: bool) -> None:
+    def __init__(self, model: CompiledModel, device: str | None, context: Context | None, cache: bool) -> None:
         if not isinstance(model, CompiledModel):
             kind = type(self).__name__
             raise TypeError(f"a {kind} takes the result of gpuc.load or gpuc.compile, not {type(model).__name__}")
+        if device and context:
+            raise TypeError("a context is already on a device, so give only one of the two")
         self.inputs, self.outputs = model.inputs, model.outputs
-        self.device, opener = choose_device(device)
+        self.context = context or open_context(device)
+        self._executor, self._lock = Executor(self.context, model), threading.RLock()
+        self.device = self.context.device
         check_requirements(model, self.device)
-        self._check_feeds = FeedChecker(self.inputs)
-        self._context = Context.join(opener)
-        executor = Executor(self._context, self.device, model)
-        self._executor: Executor | None = executor
-        self._leave = weakref.finalize(self, self._context.leave, executor.delete)
         try:
-            executor.load(cache)
+            with self.context:
+                self._executor.load(cache)
         except BaseException:
-            self.close()
+            self._executor.close()
             raise
+        self.context.collect()  # The thread that runs the model may be another, and can then have this native context.
 
     def close(self) -> None:
-        """Frees the model's GPU memory. From another thread, that waits for its own to open or close a session."""
-        self._executor = None
-        self._leave()
-        self._context.collect()
+        """Frees the model's GPU memory. An adopted context that is not current does so at its next use."""
+        if in_own_process():
+            with self._lock:
+                self._executor.close()
 
     def __enter__(self) -> Self:
         return self
@@ -45,9 +45,20 @@ class LoadedModel:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _activate(self) -> Executor:
-        executor = self._executor
-        if executor is None:
-            raise GpucError(f"this {type(self).__name__.lower()} is closed")
-        self._context.activate()
-        return executor
+    def _enter(self) -> Seat:
+        """Each call is paired with one of `_leave`."""
+        check_process()
+        self._lock.acquire()
+        try:
+            if self._executor.closed:
+                raise GpucError(f"this {type(self).__name__.lower()} is closed")
+            return self.context.enter()
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def _leave(self) -> None:
+        try:
+            self.context.leave()
+        finally:
+            self._lock.release()

@@ -1,13 +1,14 @@
 """Flattens programs into the fewest GL calls, once, so that a run is one tight loop."""
 
 import ctypes
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from gpuc.artifact import PARAMETER_TYPES, TEXTURES, CompiledModel, Object, Parameter, Program, Space
-from gpuc.runtime.context import Context
+from gpuc.artifact import PARAMETER_TYPES, TEXTURES, CompiledModel, Parameter, Program
+from gpuc.runtime.context import Seat
 from gpuc.runtime.device import Device
 from gpuc.runtime.gl import GL, GL_SHADER_STORAGE_BARRIER_BIT, GL_SHADER_STORAGE_BUFFER, GL_TEXTURE_FETCH_BARRIER_BIT
+from gpuc.runtime.places import Places
 
 Call = tuple[Callable[..., object], tuple[Any, ...]]
 _Step = tuple[object, Call]
@@ -24,38 +25,27 @@ _UNIFORM_SCALARS: dict[str, tuple[str, Any]] = {
 
 
 class Replay:
-    """Issues a model's programs, or those at `indices`, over given buffers, for a given number of samples.
-
-    The GPU gets at most so many `bursts` of work at a time.
-    """
+    """Issues a model's programs, or those at `indices`, for a given number of samples. The context must be entered."""
 
     def __init__(
-        self,
-        context: Context,
-        model: CompiledModel,
-        linked: Sequence[int],
-        buffers: Mapping[Space, int],
-        textures: Mapping[Object, int],
-        samples: int,
-        bursts: int,
-        indices: Sequence[int] | None = None,
+        self, model: CompiledModel, linked: Sequence[int], places: Places, indices: Sequence[int] | None = None
     ) -> None:
-        self._context = context
-        steps = list(_steps(context.gl, model, linked, buffers, textures, samples, bursts, indices))
+        self._places, context = places, places.context  # It owns the textures that the calls name.
+        steps = list(_steps(context.gl, model, linked, places, bursts_at_once(context.device), indices))
         state: dict[object, Call] = {}
         self.first = [call for program in steps for call in _needed(program, state)]
         # Straight after itself, a replay finds the state that it left: most models then bind nothing at all.
         self.again_by_program = [_needed(program, state) for program in steps]
         self.again = [call for program in self.again_by_program for call in program]
-        self._identity = object()  # The context remembers this and not `self`, which it would keep alive.
+        self._identity = object()  # A seat remembers this and not `self`, which it would keep alive.
 
-    def __call__(self) -> None:
-        context = self._context
-        calls = self.again if context.last_replay is self._identity else self.first
-        context.last_replay = None
+    def __call__(self, seat: Seat) -> None:
+        calls = self.again if seat.last_replay is self._identity else self.first
+        # What another native context wrote shows only in objects that are bound anew, so its mark must not last.
+        seat.last_replay, self._identity = None, object()
         for function, arguments in calls:
             function(*arguments)
-        context.last_replay = self._identity
+        seat.last_replay = self._identity
 
 
 def bursts_at_once(device: Device) -> int:
@@ -79,9 +69,7 @@ def _steps(
     gl: GL,
     model: CompiledModel,
     linked: Sequence[int],
-    buffers: Mapping[Space, int],
-    textures: Mapping[Object, int],
-    samples: int,
+    places: Places,
     bursts: int,
     indices: Sequence[int] | None,
 ) -> Iterator[list[_Step]]:
@@ -102,12 +90,12 @@ def _steps(
         if program.info.barrier and index:  # The barrier that ended the last run serves the first program.
             steps.append((None, barrier))
         x, y, z = program.num_workgroups
-        for part in _sample_parts(program, samples, bursts):
+        for part in _sample_parts(program, places.samples, bursts):
             burst = program.info.burst * len(part)
             if unflushed and unflushed + burst > bursts:  # Adreno's watchdog times all of one flush as one job.
                 steps.append((None, (gl.Flush, ())))
                 unflushed = 0
-            steps += _bindings(gl, model, program, buffers, textures, part)
+            steps += _bindings(gl, program, places, part)
             steps.append((None, (gl.DispatchCompute, (x, y, z * len(part)))))
             unflushed += burst
         if index in flushes:
@@ -116,21 +104,12 @@ def _steps(
         yield steps
 
 
-def _bindings(
-    gl: GL,
-    model: CompiledModel,
-    program: Program,
-    buffers: Mapping[Space, int],
-    textures: Mapping[Object, int],
-    samples: range,
-) -> Iterator[_Step]:
+def _bindings(gl: GL, program: Program, places: Places, samples: range) -> Iterator[_Step]:
     for block in program.objects:
         if block.texture:
-            yield ("texture", block.binding), (gl.bind_texture, (block.binding, textures[block]))
+            yield ("texture", block.binding), (gl.bind_texture, (block.binding, places.textures[block]))
         elif block.range.size:  # GL refuses an empty range, and no shader can touch one.
-            place = model.manifest.for_samples(block.range, len(samples))
-            offset = place.offset + samples.start * model.manifest.sample_strides[place.space]
-            arguments = GL_SHADER_STORAGE_BUFFER, block.binding, buffers[place.space], offset, place.size
+            arguments = GL_SHADER_STORAGE_BUFFER, block.binding, *places.locate(block.range, samples)
             yield block.binding, (gl.BindBufferRange, arguments)
 
 

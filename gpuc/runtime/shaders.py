@@ -18,8 +18,7 @@ def link_programs(gl: GL, device: Device, model: CompiledModel, cleanup: ExitSta
         gl.MaxShaderCompilerThreadsKHR(0xFFFFFFFF)
     names, programs = {}, {}
     for key, program in {_key(program): program for program in model.programs}.items():
-        names[key] = name = gl.CreateProgram()
-        cleanup.callback(gl.DeleteProgram, name)
+        names[key] = name = gl.new_program(cleanup)
         programs[name] = program
     # A software renderer stands in for a board, but would compute mediump in fp32.
     sources = {name: model.shader_source(program, device.software) for name, program in programs.items()}
@@ -34,10 +33,21 @@ def link_programs(gl: GL, device: Device, model: CompiledModel, cleanup: ExitSta
         gl.LinkProgram(name)
     for name in missing:
         if not gl.program_integer(name, GL_LINK_STATUS):
-            raise _rejection(device, model, programs[name], _log(gl, shaders[name], name))
+            program = programs[name]
+            what = f"shader {program.shader_index} (source ops: {', '.join(program.info.source_ops) or 'none'})"
+            raise _rejection(device, what, sources[name], _log(gl, shaders[name], name))
         if binaries:
             binaries.save(name, sources[name])
     return [names[_key(program)] for program in model.programs]
+
+
+def link_source(gl: GL, device: Device, source: str, cleanup: ExitStack) -> int:
+    """One of the runtime's own shaders."""
+    shader = _compile(gl, name := gl.new_program(cleanup), source)
+    gl.LinkProgram(name)
+    if not gl.program_integer(name, GL_LINK_STATUS):
+        raise _rejection(device, "a conversion's shader", source, _log(gl, shader, name))
+    return name
 
 
 def _compile(gl: GL, program: int, source: str) -> int:
@@ -60,10 +70,6 @@ def _log(gl: GL, shader: int, program: int) -> str:
     return (compiling.value + linking.value).decode(errors="replace").strip()
 
 
-def _rejection(device: Device, model: CompiledModel, program: Program, log: str) -> DeviceError:
-    lines = model.shader_source(program, device.software).splitlines()
-    listing = "\n".join(f"{number:4} | {line}" for number, line in enumerate(lines, 1))
-    ops = ", ".join(program.info.source_ops) or "none"
-    return DeviceError(
-        f"{device.renderer} rejected shader {program.shader_index} (source ops: {ops}):\n{log}\n\n{listing}"
-    )
+def _rejection(device: Device, what: str, source: str, log: str) -> DeviceError:
+    listing = "\n".join(f"{number:4} | {line}" for number, line in enumerate(source.splitlines(), 1))
+    return DeviceError(f"{device.renderer} rejected {what}:\n{log}\n\n{listing}")

@@ -28,7 +28,7 @@ def time_repeats(run: Callable[[], object], seconds: float, fewest: int = 1) -> 
 
 def has_timer(device: Device) -> bool:
     """llvmpipe offers timer queries, but they time only its rasterizer, and miss all compute work."""
-    return not device.software and (_is_desktop(device) or "GL_EXT_disjoint_timer_query" in device.limits.extensions)
+    return not device.software and (device.is_desktop or "GL_EXT_disjoint_timer_query" in device.limits.extensions)
 
 
 def time_stages(gl: GL, device: Device, stages: Sequence[Sequence[Call]]) -> list[float]:
@@ -54,7 +54,7 @@ def time_by_clock(gl: GL, stages: Sequence[Sequence[Call]]) -> list[float]:
 
 def time_by_queries(gl: GL, device: Device, stages: Sequence[Sequence[Call]]) -> list[float] | None:
     """None if the driver disowns the results, as it may after a change of clock speed."""
-    desktop = _is_desktop(device)
+    desktop = device.is_desktop
     read = gl.GetQueryObjectui64v if desktop else gl.GetQueryObjectui64vEXT
     queries = (ctypes.c_uint * len(stages))()
     gl.GenQueries(len(queries), queries)
@@ -71,7 +71,3 @@ def time_by_queries(gl: GL, device: Device, stages: Sequence[Sequence[Call]]) ->
     finally:
         gl.DeleteQueries(len(queries), queries)
     return None if not desktop and gl.integer(GL_GPU_DISJOINT) else seconds
-
-
-def _is_desktop(device: Device) -> bool:
-    return not device.version.startswith("OpenGL ES")

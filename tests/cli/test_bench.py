@@ -10,7 +10,7 @@ import pytest
 from gpuc import load
 from gpuc.artifact import Guard, ProgramInfo, Quantization
 from gpuc.cli import measuring
-from gpuc.runtime import describe_device, discovery, loaded, seeded_inputs
+from gpuc.runtime import describe_device, discovery, seeded_inputs
 from tests.runtime.handmade import model, scaler, shader, tensor
 
 
@@ -79,9 +79,9 @@ def test_a_batch_scales_the_work_and_may_run_in_chunks(gpuc, bench, monkeypatch)
     flops = load("colours.gpuc").programs[0].info.flops
     assert bench("colours.gpuc --batch 5")["profile"]["programs"][0]["flops"] == 5 * flops
 
-    device, opener = discovery.choose_device(None)
+    device = discovery.describe_device()
     device = replace(device, limits=replace(device.limits, workgroup_count=(65535, 65535, 3)))
-    monkeypatch.setattr(loaded, "choose_device", lambda name: (device, opener))
+    monkeypatch.setattr(discovery.open_context(), "device", device)
     scaler(2, dynamic_batch=True, requires=device.limits).save("m.gpuc")
     text = gpuc("bench m.gpuc --batch 7 --seconds 0").stdout
     assert "batch 7" in text and "each chunk of 3 samples" in text

@@ -10,7 +10,7 @@ import pytest
 
 from gpuc import api, load
 from gpuc.cli.progress import progress_bar
-from gpuc.runtime import describe_device, discovery, loaded
+from gpuc.runtime import describe_device, discovery
 
 
 @pytest.fixture
@@ -60,10 +60,10 @@ def test_a_devices_file_is_a_target_on_a_machine_with_no_driver(gpuc, python):
 
 def test_a_refusal_at_load_gives_the_command_that_works(gpuc, monkeypatch):
     gpuc("compile embedding.onnx --dim length=9 --shape tokens=1,9 --precision fp16 --target adreno")
-    device, opener = discovery.choose_device(None)
+    device = discovery.describe_device()
     device = replace(device, limits=replace(device.limits, storage_blocks=2))
     with monkeypatch.context() as small:
-        small.setattr(loaded, "choose_device", lambda name: (device, opener))
+        small.setattr(discovery.open_context(), "device", device)
         message = gpuc("bench embedding.gpuc", status=1).stderr
     assert "storage_blocks: needs 4, has 2" in message
     before = load("embedding.gpuc").options

@@ -73,15 +73,16 @@ def test_a_large_gpu_or_a_processor_has_no_bound():
 def test_a_batch_is_cut_up_and_flushed(batch, monkeypatch):
     graph, limit = layers(), 400_000
     model = compile_ir(graph, replace(TARGETS["adreno"], burst=limit), dynamic_batch=True)
-    monkeypatch.setattr("gpuc.runtime.executor.bursts_at_once", lambda device: 1)
+    monkeypatch.setattr("gpuc.runtime.replay.bursts_at_once", lambda device: 1)
     with gpuc.Session(model) as session:
         session.run({"x": noise(8, 64, 32)})
-        gl, calls = session._context.gl, []
+        gl, calls = session.context.gl, []
         for name in "Flush", "DispatchCompute":
             call = getattr(gl, name)
             monkeypatch.setattr(gl, name, lambda *arguments, call=call: (calls.append(arguments), call(*arguments)))
         x = noise(batch, 64, 32)
-        session._executor._passes.clear()
+        session._executor._routes.clear()
+        session._executor._wirings.clear()
         got = session.run({"x": x})
     assert_close(got, {"y0": np.concatenate([meaning(graph, {"x": sample[None]})["y0"] for sample in x])})
 

@@ -16,7 +16,7 @@ from tests.graphs import assert_runs_as_meant, compile_ir, random_graph
 MOBILE = "videocore", "mali", "adreno"
 MODEL = Path(__file__).parents[2] / "fixtures/colours.onnx"
 LIMITS = Limits(256, (256, 256, 256), shared_bytes=32 << 10, storage_blocks=16, extensions=("GL_EXT_buffer_storage",))
-PI = Device("V3D 4.2.14.0", "Broadcom", "OpenGL ES 3.1 Mesa 25.0.7", "egl", False, LIMITS, None)
+PI = Device("V3D 4.2.14.0", "Broadcom", "OpenGL ES 3.1 Mesa 25.0.7", "egl", False, LIMITS, None, 4, 4096)
 
 
 @pytest.fixture

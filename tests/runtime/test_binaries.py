@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuc import Session
-from gpuc.runtime import Probe, discovery, loaded
+from gpuc.runtime import Probe, discovery
 from gpuc.store import Store
 from tests.runtime.handmade import model, scaler, shader
 
@@ -25,7 +25,7 @@ def folder(tmp_path, monkeypatch):
 def run(monkeypatch):
     """Runs a model of y = 2x + 1, and returns how many programs were restored, and how many compiled."""
     with Session(model()) as opened:
-        gl, calls = opened._context.gl, []
+        gl, calls = opened.context.gl, []
     for name in "ProgramBinary", "CompileShader":
         function = getattr(gl, name)
         monkeypatch.setattr(gl, name, lambda *arguments, f=function, n=name: (calls.append(n), f(*arguments)))
@@ -46,8 +46,8 @@ def test_only_new_shaders_are_compiled(run):
 
 def test_another_driver_has_its_own_entries(run, monkeypatch):
     run()
-    device, opener = discovery.choose_device(None)
-    monkeypatch.setattr(loaded, "choose_device", lambda name: (replace(device, version=device.version + "1"), opener))
+    context = discovery.open_context()
+    monkeypatch.setattr(context, "device", replace(context.device, version=context.device.version + "1"))
     assert run() == (0, 2)
 
 

@@ -125,3 +125,44 @@ def test_device_nodes_tell_whether_there_is_a_gpu(tmp_path, monkeypatch, nodes, 
     monkeypatch.setattr(os, "access", lambda path, mode: permitted)  # Root may open anything.
     explanation = explain_unopened_gpu(tmp_path)
     assert remedy in explanation if remedy else explanation is None
+
+
+IN_A_WINDOW = """
+import glfw, numpy, gpuc
+from tests.runtime.handmade import scaler
+x = numpy.float32([1, 2, 3, 4])
+own = gpuc.Session(scaler(3), "software")
+own.run({"x": x})
+assert glfw.init()
+for hint, value in HINTS.items():
+    glfw.window_hint(getattr(glfw, hint), getattr(glfw, value) if isinstance(value, str) else value)
+glfw.make_context_current(glfw.create_window(8, 8, "", None, None))
+context = gpuc.adopt_context()
+session = gpuc.Session(scaler(2), context=context)
+session.bind("y", result := gpuc.Buffer(context, 16))
+for _ in range(2):
+    assert own.run({"x": x})["y"].tolist() == [4, 7, 10, 13]
+    session.enqueue({"x": x}).wait()  # This needs the window's context to be current again.
+    assert result.read().view("f4").tolist() == [3, 5, 7, 9]
+print(context.device.api, own.device.api, context.device.is_desktop)
+"""
+ES = {"CLIENT_API": "OPENGL_ES_API", "CONTEXT_VERSION_MAJOR": 3, "CONTEXT_VERSION_MINOR": 1}
+
+
+@pytest.mark.parametrize(
+    ("hints", "environment", "printed"),
+    [
+        ({}, {}, "glx egl True"),
+        (ES, {}, "glx egl False"),
+        (ES | {"CONTEXT_CREATION_API": "EGL_CONTEXT_API"}, {}, "egl egl False"),
+        ({}, NO_EGL_DRIVER, "glx glfw True"),
+    ],
+)
+def test_a_glfw_application_has_its_context_adopted_and_put_back(python, display, hints, environment, printed):
+    result = python("-c", f"HINTS = {hints}{IN_A_WINDOW}", DISPLAY=display, LIBGL_ALWAYS_SOFTWARE="1", **environment)
+    assert (result.stdout.strip(), result.stderr) == (printed, "")
+
+
+def test_a_context_that_is_too_old_is_refused(python, display):
+    result = python("-c", f"HINTS = {{}}{IN_A_WINDOW}", DISPLAY=display, MESA_GL_VERSION_OVERRIDE="3.3")
+    assert "gpuc needs OpenGL ES 3.1 or OpenGL 4.5" in result.stderr

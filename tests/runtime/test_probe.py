@@ -89,7 +89,7 @@ def test_refusals():
     with Probe(scaler(2)) as probe:
         with pytest.raises(InputError, match="'x' is missing"):
             probe.feed({})
-        with pytest.raises(InputError, match="outside the arena buffer, which has 256"):
+        with pytest.raises(InputError, match="outside the buffer, which has 256"):
             probe.read(Range(Space.ARENA, 250, 16))
         with pytest.raises(InputError, match="has 4 bytes, and the array has 16"):
             probe.write(Range(Space.ARENA, 0, 4), X)

@@ -57,8 +57,8 @@ def test_a_reset_gpu_raises_from_then_on_and_a_new_session_works(monkeypatch):
     """A reset GPU drops its work without an error, and the mapped outputs keep the last run's values."""
     x = np.arange(4, dtype=np.float32)
     with Session(scaler(2)) as session, Session(scaler(3)) as neighbour:
-        gl = session._context.gl
-        assert gl.integer(0x8256) == 0x8252, "the context must be one that tells of resets"
+        with session.context as gl:
+            assert gl.integer(0x8256) == 0x8252, "the context must be one that tells of resets"
         session.run({"x": x})
         statuses = iter([0x8253])  # It reports a reset only until that is complete.
         monkeypatch.setattr(gl, "reset_status", lambda: next(statuses, 0))

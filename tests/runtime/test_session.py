@@ -1,7 +1,3 @@
-import gc
-import os
-import warnings
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +7,7 @@ from numpy.testing import assert_array_equal
 import gpuc
 from gpuc import DeviceError, GpucError, InputError, Session, ir
 from gpuc.artifact import Access, Guard, Limits, Object, Parameter, ProgramInfo, Range, Space, State
-from gpuc.runtime import describe_device, discovery, gl, loaded, transfer
+from gpuc.runtime import describe_device, discovery, staging
 from tests.graphs import compile_ir, graph_of
 from tests.harness import noise
 from tests.runtime.handmade import model, scaler, shader, tensor
@@ -22,7 +18,7 @@ X = np.array([1, 2, 3, 4], np.float32)
 @pytest.fixture(autouse=True, params=["persistent maps", "copies"])
 def both_transfers(request, monkeypatch):
     if request.param == "copies":
-        monkeypatch.setattr(transfer, "buffer_storage_function", lambda device: None)
+        monkeypatch.setattr(staging, "buffer_storage_function", lambda device: None)
 
 
 def run(compiled, **feeds):
@@ -143,7 +139,7 @@ def test_programs_share_a_shader_and_differ_in_uniforms():
 
 
 def test_a_repeated_run_makes_no_needless_call(monkeypatch):
-    functions, made = Session(scaler(1))._context.gl, []
+    functions, made = Session(scaler(1)).context.gl, []
 
     def log(name):
         function = getattr(functions, name)
@@ -180,9 +176,9 @@ def test_state_is_kept_until_reset_and_a_tripped_guard_leaves_it_alone():
 @pytest.fixture(params=[{}, {"workgroup_count": (65535, 65535, 3)}, {"storage_block_bytes": 600}], ids=str)
 def limits(request, monkeypatch):
     """The real device, and the same one claiming limits that cut a batch into chunks."""
-    device, opener = discovery.choose_device(None)
-    device = replace(device, limits=replace(device.limits, **request.param))
-    monkeypatch.setattr(loaded, "choose_device", lambda name: (device, opener))
+    context = discovery.open_context()
+    device = replace(context.device, limits=replace(context.device.limits, **request.param))
+    monkeypatch.setattr(context, "device", device)
     return device.limits
 
 
@@ -228,51 +224,6 @@ def test_sessions_take_turns_and_close_in_any_order():
         opened.run({"x": X})
 
 
-def test_closed_forgotten_and_failed_sessions_leave_no_objects(monkeypatch):
-    monkeypatch.setitem(gl._SIGNATURES, "IsBuffer", gl._SIGNATURES["UnmapBuffer"])
-    monkeypatch.setitem(gl._SIGNATURES, "IsProgram", gl._SIGNATURES["UnmapBuffer"])
-    monkeypatch.setitem(gl._SIGNATURES, "IsShader", gl._SIGNATURES["UnmapBuffer"])
-
-    def count_objects():
-        gc.collect()
-        with Session(model()) as opened:
-            functions = opened._context.gl
-            kinds = functions.IsBuffer, functions.IsProgram, functions.IsShader
-            newest = functions.CreateProgram()
-            functions.DeleteProgram(newest)
-            return [sum(map(exists, range(1, 10 * newest + 1000))) for exists in kinds]
-
-    before = count_objects()
-    for _ in range(3):
-        run(scaler(2, dynamic_batch=True), x=np.stack([X, X]))
-        Session(scaler(2)).run({"x": X})
-        with pytest.raises(DeviceError):
-            Session(model(shader(""), shader("nonsense")))
-    assert count_objects() == before
-
-
-def test_each_thread_runs_its_own_sessions():
-    with Session(scaler(2)) as mine, ThreadPoolExecutor(2) as pool:
-        theirs = pool.map(lambda factor: run(scaler(factor), x=X)["y"], range(4))
-        assert_array_equal(list(theirs), [X * factor + 1 for factor in range(4)])
-        with pytest.raises(GpucError, match="opened in the thread 'MainThread'"):
-            pool.submit(mine.run, {"x": X}).result()
-        assert_array_equal(mine.run({"x": X})["y"], X * 2 + 1)
-        pool.submit(mine.close).result()
-
-
-def test_a_forked_child_is_refused():
-    with Session(scaler(2)) as opened, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        if not (child := os.fork()):
-            try:
-                opened.run({"x": X})
-            except DeviceError as error:
-                os._exit(0 if "fork" in str(error) else 1)
-            finally:
-                os._exit(1)
-        assert os.waitpid(child, 0)[1] == 0
-
-
 def test_requirements_beyond_the_device_are_refused():
     offered = describe_device().limits
     requires = Limits(shared_bytes=1 << 30, workgroup_size=(1, 1, 9999), extensions=("GL_NONE_such",))
@@ -291,9 +242,9 @@ def test_a_rejected_shader_is_shown():
 def test_a_gl_error_is_raised_and_spares_other_sessions():
     wrong = shader("y[i] = a;", declarations="uniform float a;"), {"parameters": [Parameter("a", "int", (1,))]}
     with Session(model(wrong)) as opened:
-        for _ in range(2):
+        for start in [opened.run, opened.submit] * 2:
             with pytest.raises(DeviceError, match="while running the model, the driver reported GL_INVALID_OPERATION"):
-                opened.run({"x": X})
+                start({"x": X})
     assert_array_equal(run(scaler(2), x=X)["y"], X * 2 + 1)
 
 
@@ -307,8 +258,8 @@ def test_out_of_memory(buffer, monkeypatch):
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("shape", [(1, 301, 223, 3), (700_001,), (1, 1, 2, 300_000)])
 def test_a_large_input_goes_up_in_pieces_in_any_memory_order(shape, threads, monkeypatch):
-    monkeypatch.setattr("gpuc.runtime.uploads._THREADS", threads)
-    monkeypatch.setattr("gpuc.runtime.uploads._THREADED_BYTES", 1000)
+    monkeypatch.setattr("gpuc.runtime.host_ties._THREADS", threads)
+    monkeypatch.setattr("gpuc.runtime.host_ties._THREADED_BYTES", 1000)
     graph = graph_of(-ir.placeholder("x", shape, np.float32))
     with gpuc.Session(compile_ir(graph)) as session:
         for x in noise(*shape), np.asfortranarray(noise(*shape, seed=1)):
@@ -317,9 +268,9 @@ def test_a_large_input_goes_up_in_pieces_in_any_memory_order(shape, threads, mon
 
 def test_a_large_input_goes_up_after_the_main_thread_has_ended(python):
     program = """
-import threading, numpy, gpuc, gpuc.runtime.uploads
+import threading, numpy, gpuc, gpuc.runtime.host_ties
 from tests.graphs import compile_ir, graph_of, ir
-gpuc.runtime.uploads._THREADS = 2
+gpuc.runtime.host_ties._THREADS = 2
 model, x = compile_ir(graph_of(-ir.placeholder("x", (1 << 20,), numpy.float32))), numpy.ones(1 << 20, numpy.float32)
 def serve():
     with gpuc.Session(model) as session:

@@ -4,21 +4,17 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 
 from gpuc import ir
 from gpuc.artifact.records import Origin
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.request import Declared, Request
 from gpuc.frontend.tflite.lowering import Scope
-from gpuc.frontend.tflite.model import Model, Node, TensorInfo, read_model
-from gpuc.frontend.tflite.operators import OPERATORS
+from gpuc.frontend.tflite.model import Model, Subgraph, TensorInfo, read_model
+from gpuc.frontend.tflite.operators import DATA_DEPENDENT, OPERATORS
 from gpuc.frontend.tflite.weights import PORT_TYPES
-from gpuc.ir.limits import check_extent
 
 __all__ = ["load_tflite", "supported_operators"]
-
-_DATA_DEPENDENT = ("WHERE", "UNIQUE")
 
 _log = logging.getLogger("gpuc")
 
@@ -31,7 +27,7 @@ def load_tflite(data: bytes, request: Request) -> tuple[ir.Graph, Origin]:
     model = read_model(data)
     index = _choose_signature(model, request.signature)
     main = model.subgraphs[index]
-    _check_supported(model, index)
+    _check_supported(model, main)
     inputs, outputs = _by_name(main.inputs), _by_name(main.outputs)
 
     shapes = request.input_shapes({name: _declared(info) for name, info in inputs.items()})
@@ -59,9 +55,8 @@ def _choose_signature(model: Model, name: str | None) -> int:
     return model.signatures[name]
 
 
-def _check_supported(model: Model, index: int) -> None:
-    main = model.subgraphs[index]
-    missing = Counter(node.operator for node in _reachable(model, index) if node.operator not in OPERATORS)
+def _check_supported(model: Model, main: Subgraph) -> None:
+    missing = Counter(node.operator for node in model.reachable(main.nodes) if node.operator not in OPERATORS)
     lines = [f"  {name} (x{count}){_remedy(name)}" for name, count in sorted(missing.items())]
     if lines:
         raise UnsupportedError("\n".join(["The model uses operators that gpuc does not support:", *lines]))
@@ -70,28 +65,12 @@ def _check_supported(model: Model, index: int) -> None:
             raise UnsupportedError(f"{info.name!r} is {info.type}. Inputs and outputs can be {', '.join(PORT_TYPES)}.")
 
 
-def _reachable(model: Model, main: int) -> list[Node]:
-    """The nodes of a subgraph and of those that it calls. Calls multiply, so too many are refused before lowering."""
-
-    @cache
-    def count(index: int, depth: int) -> int:
-        check_extent(0, depth)
-        nodes = reached[index] = model.subgraphs[index].nodes
-        called = [n for node in nodes for name, n in node.options.items() if name.endswith("subgraph_index")]
-        check_extent(total := len(nodes) + sum(count(n, depth + 1) for n in called if 0 <= n < len(model.subgraphs)))
-        return total
-
-    reached: dict[int, Sequence[Node]] = {}
-    count(main, 0)
-    return [node for nodes in reached.values() for node in nodes]
-
-
 def _remedy(operator: str) -> str:
     if operator == "edgetpu-custom-op":
         return ": the model is compiled for an Edge TPU. Use the file that was given to edgetpu_compiler."
     if operator.startswith("Flex"):
         return ": a TensorFlow op. Convert the model again with TFLITE_BUILTINS only, without SELECT_TF_OPS."
-    return ": the shape of its result is data-dependent." if operator in _DATA_DEPENDENT else ""
+    return ": the shape of its result is data-dependent." if operator in DATA_DEPENDENT else ""
 
 
 def _by_name(tensors: Sequence[TensorInfo]) -> dict[str, TensorInfo]:

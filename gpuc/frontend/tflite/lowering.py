@@ -51,18 +51,22 @@ class Scope:
         count_nodes(len(subgraph.nodes))
         values = dict(zip(subgraph.inputs, arguments, strict=True))
         for node in subgraph.nodes:
-            try:
-                with ir.source_ops(node.label), np.errstate(all="ignore"):
-                    operands = [info and self._read(info, values) for info in node.inputs]
-                    for info, result in zip(node.outputs, self._lower(node, operands), strict=True):
-                        if not isinstance(result, Resource):
-                            check_size("its result", (result.real if isinstance(result, Complex) else result).shape)
-                        values[info] = result
-            except GpucError as error:
-                raise type(error)(f"{node.label}: {error}") from error
-            except Exception as error:
-                raise ModelError(f"{node.label}: its operands or options are not valid ({error!r})") from error
+            self.lower(node, values)
         return [self._read(info, values) for info in subgraph.outputs], values
+
+    def lower(self, node: Node, values: dict[TensorInfo, Value]) -> None:
+        """Adds the node's results to the values."""
+        try:
+            with ir.source_ops(node.label), np.errstate(all="ignore"):
+                operands = [info and self._read(info, values) for info in node.inputs]
+                for info, result in zip(node.outputs, self._results(node, operands), strict=True):
+                    if not isinstance(result, Resource):
+                        check_size("its result", (result.real if isinstance(result, Complex) else result).shape)
+                    values[info] = result
+        except GpucError as error:
+            raise type(error)(f"{node.label}: {error}") from error
+        except Exception as error:
+            raise ModelError(f"{node.label}: its operands or options are not valid ({error!r})") from error
 
     def _read(self, info: TensorInfo, values: dict[TensorInfo, Value]) -> Value:
         if info not in values:
@@ -74,7 +78,7 @@ class Scope:
             values[info] = from_array(np.empty(info.shape, dtype_of(info)) if info.data is None else info.data)
         return values[info]
 
-    def _lower(self, node: Node, operands: list[Any]) -> Sequence[Value]:
+    def _results(self, node: Node, operands: list[Any]) -> Sequence[Value]:
         operator = OPERATORS[node.operator]
         options: dict[str, Any] = _options(node, operator) | {"node": node, "scope": self}
         if operator.hybrid and node.outputs[0].type == "float32":

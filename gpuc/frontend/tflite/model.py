@@ -1,7 +1,7 @@
 """Reads a .tflite file into plain records. Weights are views of the file's bytes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from math import prod
@@ -29,12 +29,16 @@ class TensorInfo:
     """The shape with -1 for each open dimension."""
     quantization: Quantization | None
     data: np.ndarray | None
+    raw: np.ndarray
+    """The bytes of `data` as the file has them."""
     variable: bool
 
 
 @dataclass(frozen=True)
 class Node:
     operator: str
+    code: int
+    """The schema's number for the operator."""
     version: int
     inputs: tuple[TensorInfo | None, ...]
     outputs: tuple[TensorInfo, ...]
@@ -54,6 +58,7 @@ class Subgraph:
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     nodes: tuple[Node, ...]
+    tensors: tuple[TensorInfo, ...]
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,21 @@ class Model:
     subgraphs: tuple[Subgraph, ...]
     signatures: Mapping[str, int]
     """The index of each signature's subgraph."""
+
+    def reachable(self, nodes: Sequence[Node]) -> list[Node]:
+        """These, and those of the subgraphs that they call. Calls multiply, so too many are refused here."""
+        sizes: dict[tuple[int, int], int] = {}
+        self._count(nodes, 0, sizes)
+        return [*nodes, *(node for index in {index for index, _ in sizes} for node in self.subgraphs[index].nodes)]
+
+    def _count(self, nodes: Sequence[Node], depth: int, sizes: dict[tuple[int, int], int]) -> int:
+        check_extent(total := len(nodes), depth)
+        for index in (n for node in nodes for name, n in node.options.items() if name.endswith("subgraph_index")):
+            if 0 <= index < len(self.subgraphs):
+                if (index, depth) not in sizes:
+                    sizes[index, depth] = self._count(self.subgraphs[index].nodes, depth + 1, sizes)
+                check_extent(total := total + sizes[index, depth])
+        return total
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -104,13 +124,13 @@ def _check_counts(root: tflite.Model, size: int) -> None:
         check_extent(nodes)
 
 
-def _read_code(code: tflite.OperatorCode) -> tuple[str, int, bool]:
-    """The operator's name, its version, and whether it is custom."""
+def _read_code(code: tflite.OperatorCode) -> tuple[str, int, int]:
+    """The operator's name, number and version."""
     # Writers fill either of two fields. The package's accessor for the newer one falls back to the older too eagerly.
     number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(10, 0, Int32Flags))
     custom = number == tflite.BuiltinOperator.CUSTOM
     name = _text(code.CustomCode()) if custom else _OPERATORS.get(number, f"builtin operator {number}")
-    return name, code.Version(), custom
+    return name, number, code.Version()
 
 
 def _read_buffer(data: bytes, buffer: tflite.Buffer) -> np.ndarray:
@@ -125,7 +145,7 @@ def _bytes(data: bytes, inline: np.ndarray | int, offset: int, size: int) -> np.
 
 
 def _read_subgraph(
-    data: bytes, graph: tflite.SubGraph, codes: list[tuple[str, int, bool]], buffers: list[np.ndarray]
+    data: bytes, graph: tflite.SubGraph, codes: list[tuple[str, int, int]], buffers: list[np.ndarray]
 ) -> Subgraph:
     tensors = {n: _read_tensor(n, graph.Tensors(n), buffers) for n in range(graph.TensorsLength())}
 
@@ -133,24 +153,25 @@ def _read_subgraph(
         return tuple(tensors[n] for n in _vector(indices))
 
     def read_node(op: tflite.Operator) -> Node:
-        name, version, custom = codes[op.OpcodeIndex()]
+        name, code, version = codes[op.OpcodeIndex()]
         inputs = tuple(None if n == -1 else tensors[n] for n in _vector(op.InputsAsNumpy()))
         outputs, intermediates = named(op.OutputsAsNumpy()), named(op.IntermediatesAsNumpy())
-        if not custom:
-            return Node(name, version, inputs, outputs, intermediates, _read_options(op), None)
+        if code != tflite.BuiltinOperator.CUSTOM:
+            return Node(name, code, version, inputs, outputs, intermediates, _read_options(op), None)
         options = _bytes(data, op.CustomOptionsAsNumpy(), op.LargeCustomOptionsOffset(), op.LargeCustomOptionsSize())
         reserve(options.size)
-        return Node(name, version, inputs, outputs, intermediates, {}, options.tobytes())
+        return Node(name, code, version, inputs, outputs, intermediates, {}, options.tobytes())
 
     nodes = tuple(read_node(graph.Operators(n)) for n in range(graph.OperatorsLength()))
-    return Subgraph(named(graph.InputsAsNumpy()), named(graph.OutputsAsNumpy()), nodes)
+    return Subgraph(named(graph.InputsAsNumpy()), named(graph.OutputsAsNumpy()), nodes, tuple(tensors.values()))
 
 
 def _read_tensor(number: int, tensor: tflite.Tensor, buffers: list[np.ndarray]) -> TensorInfo:
     name, shape = _text(tensor.Name()), _vector(tensor.ShapeAsNumpy())
     kind = _TYPES.get(tensor.Type(), f"type {tensor.Type()}").lower()
-    values = decode(buffers[index], kind) if (index := tensor.Buffer()) else None
-    if values is not None and (sparsity := tensor.Sparsity()):
+    raw = buffers[index] if (index := tensor.Buffer()) else np.empty(0, np.uint8)
+    values = decode(raw, kind)
+    if values is not None and index and (sparsity := tensor.Sparsity()):
         values = densify(values, shape, sparsity)
     elif values is not None and values.size:
         values = values[: prod(shape)].reshape(shape)
@@ -158,7 +179,7 @@ def _read_tensor(number: int, tensor: tflite.Tensor, buffers: list[np.ndarray]) 
         values = None
     quantization = _read_quantization(tensor.Quantization(), name, len(shape)) if "int" in kind else None
     signature = _vector(tensor.ShapeSignatureAsNumpy()) or shape
-    return TensorInfo(number, name, kind, shape, signature, quantization, values, tensor.IsVariable())
+    return TensorInfo(number, name, kind, shape, signature, quantization, values, raw, tensor.IsVariable())
 
 
 def _read_quantization(table: tflite.QuantizationParameters | None, name: str, rank: int) -> Quantization | None:

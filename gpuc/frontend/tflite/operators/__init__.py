@@ -28,3 +28,6 @@ OPERATORS: dict[str, Operator] = {
     **reductions.OPERATORS,
     **spectral.OPERATORS,
 }
+
+DATA_DEPENDENT = ("WHERE", "UNIQUE")
+"""The shapes of their results depend on the data, so gpuc will never have them."""
