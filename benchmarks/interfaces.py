@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -53,14 +54,16 @@ def _ways(job: Job, tune: bool) -> Iterator[tuple[str, Stream, Callable]]:
     interpreter.allocate_tensors()
     fed, returned = interpreter.get_input_details()[0]["index"], [d["index"] for d in interpreter.get_output_details()]
 
-    def delegated(frames: int) -> list[np.ndarray]:
+    def delegated(frames: int, copying: bool = True) -> list[np.ndarray]:
         for _ in range(frames):
-            interpreter.set_tensor(fed, image)
+            if copying:
+                interpreter.set_tensor(fed, image)
             interpreter.invoke()
             outputs = [interpreter.get_tensor(index) for index in returned]
         return outputs
 
     yield "The delegate, with `set_tensor` and `get_tensor`", delegated, nullcontext
+    yield "The delegate, with the frame already in its tensor", partial(delegated, copying=False), nullcontext
 
     bound = gpuc.Session(model)
     results = [gpuc.Buffer(bound.context, tensor.stored_size) for tensor in model.outputs]

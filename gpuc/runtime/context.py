@@ -15,8 +15,8 @@ from gpuc.runtime.gl import GL
 if TYPE_CHECKING:
     from gpuc.runtime.fence import Fence
 
-_driver_process = cache(os.getpid)
-"""The first call comes just before this process first loads a driver."""
+_forked = False
+"""From a process that had loaded a driver."""
 
 
 @dataclass(eq=False)
@@ -36,6 +36,8 @@ class Context(ABC):
     adopted: bool
 
     def __init__(self) -> None:
+        check_process()
+        watch_for_forks()
         self._discarded: deque[Callable[[], object]] = deque()
 
     @abstractmethod
@@ -76,10 +78,22 @@ class Context(ABC):
             delete()
 
 
+@cache
+def watch_for_forks() -> None:
+    """Call this before loading a driver. Asking for the process's id at each run would cost a system call."""
+
+    def mark() -> None:
+        global _forked
+        _forked = True
+
+    if os.name == "posix":
+        os.register_at_fork(after_in_child=mark)
+
+
 def in_own_process() -> bool:
-    return os.getpid() == _driver_process()
+    return not _forked
 
 
 def check_process() -> None:
-    if os.getpid() != _driver_process():
+    if _forked:
         raise DeviceError("a GL driver does not survive a fork. Start worker processes with the 'spawn' method")

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 import numpy as np
@@ -33,11 +34,11 @@ class Flights:
     def take_lane(self) -> int:
         """Waits for the oldest run if all are in use. It goes back through `launch` or `give_back`."""
         self._attended = True
-        try:
-            return self._lanes.get_nowait()
-        except Empty:
-            self._land()
-            return self._lanes.get()
+        while True:
+            if self._lanes.empty():
+                self._land()
+            with suppress(Empty):  # Other threads, or a callback, may have taken them all.
+                return self._lanes.get(timeout=_TICK)
 
     def give_back(self, lane: int) -> None:
         self._lanes.put(lane)

@@ -47,7 +47,8 @@ class Lane:
         """Once the GPU has done `fetch`."""
         if self._wanted:
             self._outward.receive(*self._wanted)
-        check_guards(self._guards if guarded else ())
+        if guarded and self._guards:
+            check_guards(self._guards)
         for tie in self._outputs:
             tie.copy_to_external_object()
         return [tie.take_external_object() for tie in self._outputs]

@@ -90,7 +90,6 @@ class OwnContext(Context):
 
     def __init__(self, opener: Opener) -> None:
         super().__init__()
-        check_process()
         self._opener, self._lock = opener, threading.RLock()
         self._seats = [_OwnSeat(context=self, native=opener(share=None))]
         self.idle = list(self._seats)
