@@ -91,7 +91,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ActiveTexture": (None, c_uint),
     "AttachShader": (None, c_uint, c_uint),
     "BeginQuery": (None, c_uint, c_uint),
-    "BindBuffer": (None, c_uint, c_uint),
     "BindBufferRange": (None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t),
     "BindImageTexture": (None, c_uint, c_uint, c_int, c_bool, c_int, c_uint, c_uint),
     "BindSampler": (None, c_uint, c_uint),
@@ -112,7 +111,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "DeleteShader": (None, c_uint),
     "DeleteSync": (None, c_void_p),
     "DeleteTextures": (None, c_int, c_void_p),
-    "DispatchCompute": (None, c_uint, c_uint, c_uint),
     "EndQuery": (None, c_uint),
     "FenceSync": (c_void_p, c_uint, c_uint),
     "Finish": (None,),
@@ -144,7 +142,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "LinkProgram": (None, c_uint),
     "MapBufferRange": (c_void_p, c_uint, c_ssize_t, c_ssize_t, c_uint),
     "MaxShaderCompilerThreadsKHR": (None, c_uint),
-    "MemoryBarrier": (None, c_uint),
     "ProgramBinary": (None, c_uint, c_uint, c_void_p, c_int),
     "ProgramParameteri": (None, c_uint, c_uint, c_int),
     "SamplerParameteri": (None, c_uint, c_uint, c_int),
@@ -153,9 +150,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "TexParameteri": (None, c_uint, c_uint, c_int),
     "TexStorage2D": (None, c_uint, c_int, c_uint, c_int, c_int),
     "UnmapBuffer": (c_bool, c_uint),
-    "UseProgram": (None, c_uint),
     "WaitSync": (None, c_void_p, c_uint, c_uint64),
-    **{f"Uniform{width}{kind}v": (None, c_int, c_int, c_void_p) for width in "1234" for kind in ("i", "ui", "f")},
+    # A run is mostly these. They take only Python's ints and ctypes' arrays, which pass three times as fast undeclared.
+    **dict.fromkeys(["BindBuffer", "DispatchCompute", "MemoryBarrier", "UseProgram"], (None,)),
+    **{f"Uniform{width}{kind}v": (None,) for width in "1234" for kind in ("i", "ui", "f")},
 }
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import AttributeProto, NodeProto
 
@@ -107,7 +108,7 @@ class Importer:
             return False
         label = scope.label or _label(node)
         try:
-            with explaining(f"{node.op_type} node {_name(node)!r}"), ir.source_ops(label):
+            with explaining(f"{node.op_type} node {_name(node)!r}"), ir.source_ops(label), np.errstate(all="ignore"):
                 self._define(node, self._lower_node(node, scope, label), scope)
         except _Blocked:
             return False
