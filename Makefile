@@ -39,7 +39,7 @@ check-mobile: setup-dev
 	@$(BIN)/python -m scripts.check_mobile $(ARGS)
 
 plugin: setup-dev
-	@scripts/apt-install.sh "to build the plugin" gcc libc6-dev
+	@scripts/apt-install.sh "to build the plugin" gcc libc6-dev $$(test "$$(readlink -f $(BIN)/python | xargs dirname)" = /usr/bin && echo python3-dev)
 	@$(BIN)/python scripts/build_plugin.py build/plugin
 
 runner:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -26,20 +27,20 @@ Stream = Callable[[int], list[np.ndarray] | None]
 """Does so many frames, waits for the last, and gives its outputs."""
 
 
-def _ways(job: Job, tune: bool) -> Iterator[tuple[str, Stream, Callable]]:
+def _ways(job: Job, tune: bool, copies: int) -> Iterator[tuple[str, Stream, Callable]]:
     """Each with its name, and the context manager that it is timed within."""
     model, ((name, image),) = gpuc.compile(job.path, target="host", tune=tune), job.feeds.items()
-    session = gpuc.Session(model)
+    session, images = gpuc.Session(model), cycle([image.copy() for _ in range(copies)])
 
     def run(frames: int) -> list[np.ndarray]:
         for _ in range(frames):
-            outputs = session.run(job.feeds)
+            outputs = session.run({name: next(images)})
         return list(outputs.values())
 
     def submit(frames: int) -> list[np.ndarray]:
         futures: deque = deque()
         for _ in range(frames):
-            futures.append(session.submit(job.feeds))
+            futures.append(session.submit({name: next(images)}))
             if len(futures) > 2:
                 futures.popleft().result()
         return list([future.result() for future in futures][-1].values())
@@ -57,7 +58,7 @@ def _ways(job: Job, tune: bool) -> Iterator[tuple[str, Stream, Callable]]:
     def delegated(frames: int, copying: bool = True) -> list[np.ndarray]:
         for _ in range(frames):
             if copying:
-                interpreter.set_tensor(fed, image)
+                interpreter.set_tensor(fed, next(images))
             interpreter.invoke()
             outputs = [interpreter.get_tensor(index) for index in returned]
         return outputs
@@ -97,10 +98,11 @@ def _seconds_a_frame(stream: Stream, frames: int) -> float:
 @click.command(help=__doc__)
 @click.argument("model", type=click.Choice(list(SUITE)), default="mobilenet_v2")
 @click.option("--tune", is_flag=True)
+@click.option("--frames", "copies", default=1, help="Arrays to take in turn. A single one stays in the CPU's cache.")
 @click.option("--models-dir", type=Path, default=_MODELS)
-def main(model: str, tune: bool, models_dir: Path) -> None:
+def main(model: str, tune: bool, copies: int, models_dir: Path) -> None:
     job = prepare(SUITE[model], models_dir)
-    ways = list(_ways(job, tune))
+    ways = list(_ways(job, tune, copies))
     frames = max(int(_TURN_SECONDS / min(_seconds_a_frame(ways[0][1], 5) for _ in range(3))), 5)
     times: dict[str, list[float]] = {name: [] for name, _, _ in ways}
     for _ in range(_ROUNDS):  # In turns, so that a change of clock speed meets them all.

@@ -25,7 +25,7 @@ _RUNNING = "layers", "outputs"
 
 
 def check(
-    artifact: StrPath | Bytes,
+    artifact: StrPath | Bytes | CompiledModel,
     *,
     target: StrPath | None = None,
     max_size: int | None = None,
@@ -54,7 +54,7 @@ def check(
     elif inputs is not None or tolerance is not None:
         raise GpucError("inputs and tolerance are for the comparison with a source. Name one")
 
-    model, checks = _open(artifact)
+    model, checks = _open(artifact.to_bytes() if isinstance(artifact, CompiledModel) else artifact)
     for names, make in steps:
         # Shaders that overrun their buffers can hang a GPU, and another model's would only mislead.
         blocking = ["format", "bounds", *([*SOUNDNESS, "source"] if names is _RUNNING else [])]

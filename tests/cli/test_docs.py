@@ -9,7 +9,9 @@ ROOT = Path(__file__).parents[2]
 def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     (tmp_path / "fixtures").symlink_to(ROOT / "fixtures")
     monkeypatch.chdir(tmp_path)
-    pages = "".join((ROOT / "docs" / name).read_text() for name in ("checks.md", "embedding.md", "litert.md", "python.md"))
+    pages = "".join(
+        (ROOT / "docs" / name).read_text() for name in ("checks.md", "embedding.md", "litert.md", "python.md")
+    )
     for example in re.findall(r"```python\n(.*?)```", pages, re.DOTALL):
         exec(example, {})
     assert capsys.readouterr().out.endswith(" 1\n[0. 3. 6. 9.]\n")

@@ -191,6 +191,8 @@ def test_runs_and_cycles_leave_memory_and_objects_flat(live_objects, target):
 
     for n in range(30):
         cycle(n, rounds=10)
+    with Session(compiled) as session:  # The thread that finishes futures gets a native context, once.
+        session.submit({"image": image}).result(timeout=60)
     (objects, syncs), pages = live_objects(), resident_pages()
     for n in range(200):
         cycle(n)
