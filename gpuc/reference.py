@@ -26,8 +26,8 @@ class Reference:
     """A .tflite or .onnx model in its own runtime. Only a path lets ONNX Runtime find external weights.
 
     `threads` is the runtime's own choice by default. `signature` and `xnnpack` apply to LiteRT. `inner` are more
-    tensors to give after the outputs: the names of ONNX values, or TFLite's indices in decimal. `exact` keeps
-    ONNX Runtime from the shortcuts that change a quantized model's results.
+    tensors to give after the outputs: the names of ONNX values, or TFLite's indices in decimal. With those, ONNX
+    Runtime needs the `external` files by name. `exact` keeps it from shortcuts that change a quantized model's results.
     """
 
     def __init__(
@@ -38,19 +38,17 @@ class Reference:
         threads: int | None = None,
         xnnpack: bool = True,
         inner: Sequence[str] = (),
+        external: Mapping[str, Path] | None = None,
         exact: bool = False,
     ) -> None:
-        data = source if isinstance(source, bytes) else bytes(map_file(source))
+        data = source if isinstance(source, bytes) else map_file(source)
         tflite = data[4:8] == b"TFL3"
         self.name, self._package = ("LiteRT", "ai-edge-litert") if tflite else ("ONNX Runtime", "onnxruntime")
         with self._explaining():
             if tflite:
-                loaded = _litert(_exposing(data, signature, inner), threads, xnnpack)
+                loaded = _litert(_exposing(bytes(data), signature, inner), threads, xnnpack)
             else:
-                settings = dict.fromkeys(_EXACT * exact, "1")
-                if not isinstance(source, bytes):
-                    settings["session.model_external_initializers_file_folder_path"] = os.fspath(source.parent)
-                loaded = _onnxruntime(data, settings, threads, inner)
+                loaded = _onnxruntime(source, threads, inner, external or {}, exact)
         self._input_names, self._output_names, self._run = loaded
 
     @property
@@ -77,21 +75,25 @@ class Reference:
             raise ModelError(f"{self.name} cannot run this model: {' '.join(str(error).split())}") from error
 
 
-def _onnxruntime(data: bytes, settings: Mapping[str, str], threads: int | None, inner: Sequence[str]) -> _Loaded:
+def _onnxruntime(
+    source: Path | bytes, threads: int | None, inner: Sequence[str], external: Mapping[str, Path], exact: bool
+) -> _Loaded:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # It would log each error as well as raise it.
     options.intra_op_num_threads = threads or 0
-    for setting in settings.items():
-        options.add_session_config_entry(*setting)
+    for setting in _EXACT * exact:
+        options.add_session_config_entry(setting, "1")
     if inner:
         import onnx
 
-        # Protobuf merges messages that are joined.
-        outputs = [onnx.ValueInfoProto(name=name) for name in inner]
-        data += onnx.ModelProto(graph=onnx.GraphProto(output=outputs)).SerializeToString()
-    session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+        # Protobuf merges messages that are joined. Bytes have no folder, so the external files go along.
+        outputs = onnx.ModelProto(graph=onnx.GraphProto(output=[onnx.ValueInfoProto(name=name) for name in inner]))
+        source = (source if isinstance(source, bytes) else source.read_bytes()) + outputs.SerializeToString()
+        if files := [np.asarray(map_file(path)) for path in external.values()]:
+            options.add_external_initializers_from_files_in_memory(list(external), files, list(map(len, files)))
+    session = onnxruntime.InferenceSession(os.fspath(source), options, providers=["CPUExecutionProvider"])
     inputs, names = ([value.name for value in values] for values in (session.get_inputs(), session.get_outputs()))
     return inputs, names, lambda arrays: session.run(names, dict(zip(inputs, arrays, strict=True)))
 

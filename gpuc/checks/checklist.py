@@ -41,6 +41,8 @@ def check(
 
     Only `source`, and the target `host`, need a GL driver. `inputs` may be a function of the loaded model.
     """
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise GpucError(f"a tolerance is a share from 0 to less than 1, not {tolerance}")
     steps: list[_Step] = [(list(SOUNDNESS), check_soundness)]
     if target is not None:
         steps.append((["target"], partial(check_target, target, device)))

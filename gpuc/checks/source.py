@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.artifact import Allocation, CompiledModel, Tensor, map_file
+from gpuc.artifact.files import external_file
 from gpuc.checks.samples import Kind, Sample, index_extents, make_samples
 from gpuc.checks.tolerances import tolerances
 from gpuc.errors import InputError, ModelError
@@ -25,7 +26,8 @@ class Answer:
 class Source:
     def __init__(self, path: Path, model: CompiledModel) -> None:
         self._manifest, signature = model.manifest, model.options.signature
-        self._reference = partial(Reference, path, signature=signature, exact=True)
+        external = {name: external_file(path, name) for name, _ in model.manifest.origin.external_files}
+        self._reference = partial(Reference, path, signature=signature, external=external, exact=True)
         request = Request({tensor.name: tensor.shape for tensor in model.manifest.inputs}, {}, signature or None)
         self._graph, origin = load_graph(bytes(map_file(path)), request, path)
         self.runtime = "LiteRT" if origin.format == "tflite" else "ONNX Runtime"

@@ -2,8 +2,10 @@
 
 import logging
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from numbers import Integral
 
 from gpuc.errors import ModelError
 from gpuc.ir import Shape
@@ -34,8 +36,9 @@ class Request:
             if unknown := [name for name in given if name not in known]:
                 choices = ", ".join(map(repr, sorted(known))) or "none with a name"
                 raise ModelError(f"{flag} names the {what} {unknown[0]!r}, but the model has {choices}.")
-        if any(n < 0 for n in [*self.dims.values(), *(n for shape in self.shapes.values() for n in shape)]):
-            raise ModelError("--shape and --dim take lengths of zero or more.")
+        shapes_given = [shape if isinstance(shape, Iterable) else [None] for shape in self.shapes.values()]
+        if not all(isinstance(n, Integral) and int(n) >= 0 for n in chain(self.dims.values(), *shapes_given)):
+            raise ModelError("--shape and --dim take whole lengths of zero or more.")
 
         dims = dict(self.dims)
         for name, given_shape in self.shapes.items():

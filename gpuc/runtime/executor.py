@@ -86,9 +86,16 @@ class Executor(Resource):
 
     def try_out(self, attachment: Attachment) -> None:
         """Raises now what a run with it would, and links its shader."""
-        samples = attachment.samples if self._model.options.dynamic_batch else 1
-        self._reserve(samples)
-        wire(self._model, self.buffers, samples, [attachment], self._builder)
+        tie = TensorTie(attachment.definition, attachment.object, self._builder)
+        tie.set_external_object(attachment.object)
+        if not attachment.definition.is_plain:
+            tie.prepare()
+
+    def read_states(self, samples: int) -> list[np.ndarray]:
+        """Those that the last pass left."""
+        manifest = self._model.manifest
+        rows = self.buffers[Space.OUTPUTS].part(0, samples * manifest.outputs_size).read().reshape(samples, -1)
+        return [rows[:, state.output_offset :][:, : state.size] for state in manifest.states]
 
     def issue(self, seat: Seat, route: Route, arrays: Sequence[np.ndarray]) -> None:
         """Takes the unbound inputs and then the states. The lane has the unbound outputs and the states to fetch."""

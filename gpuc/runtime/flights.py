@@ -10,7 +10,9 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
+from typing import Self
 
 import numpy as np
 
@@ -31,14 +33,14 @@ class Flights:
         self._landing, self._watching = threading.Lock(), threading.Lock()
         self._attended = False
 
-    def take_lane(self) -> int:
-        """Waits for the oldest run if all are in use. It goes back through `launch` or `give_back`."""
+    def take_lane(self) -> "_Booking":
+        """Waits for the oldest run if all are in use."""
         self._attended = True
         while True:
             if self._lanes.empty():
                 self._land()
             with suppress(Empty):  # Other threads, or a callback, may have taken them all.
-                return self._lanes.get(timeout=_TICK)
+                return _Booking(self, self._lanes.get(timeout=_TICK))
 
     def give_back(self, lane: int) -> None:
         self._lanes.put(lane)
@@ -70,7 +72,10 @@ class Flights:
             self._open.popleft()
             self._lanes.put(lane)
         # Callbacks run here, and may submit or close.
-        future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
+        if isinstance(outcome, Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
         return True
 
     def _watch(self) -> None:
@@ -85,6 +90,26 @@ class Flights:
             self._watching.release()
             if not (self._open and self._watching.acquire(blocking=False)):  # One may have come just now.
                 return
+
+
+@dataclass
+class _Booking:
+    """A lane, which goes back at the end of a `with` block unless a run was launched in it."""
+
+    flights: Flights
+    number: int
+    launched: bool = False
+
+    def launch(self, finish: Callable[[], Outputs]) -> Future[Outputs]:
+        self.launched = True
+        return self.flights.launch(self.number, finish)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self.launched:
+            self.flights.give_back(self.number)
 
 
 class _EagerFuture(Future[Outputs]):

@@ -12,7 +12,7 @@ from gpuc.artifact import CompiledModel
 from gpuc.errors import GpucError, InputError
 from gpuc.runtime.attachments import Attachment, attach
 from gpuc.runtime.context import Context, Seat, check_process, in_own_process
-from gpuc.runtime.executor import UNWAITED, WAITED, Route
+from gpuc.runtime.executor import UNWAITED, Route
 from gpuc.runtime.feeds import FeedChecker
 from gpuc.runtime.fence import Fence
 from gpuc.runtime.flights import Flights, Outputs
@@ -50,24 +50,18 @@ class Session(LoadedModel):
     def submit(self, feeds: Feeds = _NONE) -> Future[Outputs]:
         """As `run`, but it returns once the inputs are copied, so that the next run's transfers overlap this one."""
         check_process()
-        lane = self._flights.take_lane()
-        try:
+        with self._flights.take_lane() as lane:
             seat = self._enter()
             try:
                 arrays, samples = self._check(feeds)
                 if self.context.adopted or self._state_sizes or not 0 < samples <= self._executor.max_samples:
                     return _done(partial(self._run, seat, arrays, samples))
-                route = self._executor.route(samples, self._attachments, lane)
+                route = self._executor.route(samples, self._attachments, lane.number)
                 self._executor.issue(seat, route, arrays)
                 route.lane.fetch()
-                fence = self._fence(seat)
-                future, lane = self._flights.launch(lane, partial(_finish, fence, route, self._returned)), WAITED
-                return future
+                return lane.launch(partial(_finish, self._fence(seat), route, self._returned))
             finally:
                 self._leave()
-        finally:
-            if lane:
-                self._flights.give_back(lane)
 
     def enqueue(self, feeds: Feeds = _NONE) -> Fence:
         """Issues a run into the bound outputs, with no wait and no read-back. Later GL commands see its results."""
@@ -76,8 +70,9 @@ class Session(LoadedModel):
             if len(self._returned) == len(self.outputs) > 0:
                 raise InputError("nothing is read back from an enqueued run, so bind an output first")
             arrays, samples = self._check(feeds)
+            arrays += self._states_for(samples)
             route = self._executor.route(samples, self._attachments, UNWAITED, self._state_is_on_gpu)
-            self._executor.issue(seat, route, arrays + self._states_for(samples))
+            self._executor.issue(seat, route, arrays)
             self._state_samples, self._state_is_on_gpu = samples, bool(self._state_sizes)
             return self._fence(seat, self._executor.keep_guards(samples))
         finally:
@@ -158,12 +153,12 @@ class Session(LoadedModel):
         if not samples:
             return {t.name: np.empty((0, *t.shape[1:]), t.dtype) for t in self.outputs if t.name in self._returned}
         executor = self._executor
+        if self._state_is_on_gpu:  # On the host, it outlasts a run that fails.
+            self._states, self._state_is_on_gpu = executor.read_states(self._state_samples), False
         if self._state_sizes:
             arrays += self._states_for(samples)
         if samples <= executor.max_samples or self._attachments:
-            results = executor.run(
-                seat, executor.route(samples, self._attachments, WAITED, self._state_is_on_gpu), arrays
-            )
+            results = executor.run(seat, executor.route(samples, self._attachments), arrays)
         else:
             step = executor.max_samples
             chunks = [
@@ -171,7 +166,7 @@ class Session(LoadedModel):
                 for n in range(0, samples, step)
             ]
             results = [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
-        self._states, self._state_samples, self._state_is_on_gpu = results[len(self._returned) :], samples, False
+        self._states, self._state_samples = results[len(self._returned) :], samples
         return dict(zip(self._returned, results, strict=False))
 
     def _states_for(self, samples: int) -> list[np.ndarray]:

@@ -124,7 +124,20 @@ def test_a_tight_tolerance_shows_where_errors_add_up():
     assert re.search(r"the limit is 0.003. Small errors add up: '.+' diverges first", found["outputs"])
 
 
-def test_ties_that_round_the_other_way_do_not_fail_a_right_artifact():
+@pytest.mark.parametrize("rounds", [True, False])
+def test_only_rounding_excuses_outputs_that_differ_while_every_layer_agrees(saved, rounds):
+    m = Model()
+    x = m.input(noise(1, 8, 12, 12))
+    for n in range(12):  # Each multiplies an error by about six.
+        x = m.Sin(m.Conv(m.Div(m.Round(m.Mul(x, 1e5)), 1e5) if rounds else x, noise(8, 8, 3, 3, seed=n), pads=[1] * 4))
+    model, source = saved(m.bytes(x))
+    layers, outputs = gpuc.check(model, source=source)[-2:]
+    assert layers.passed and outputs.passed == rounds
+    assert ("near ties" if rounds else "Small errors add up") in outputs.detail
+    assert "outputs" in failures(model, source=source, tolerance=0.1)
+
+
+def test_a_dynamically_quantized_transformer_at_fp16():
     source = fetch("all-MiniLM-L6-v2_quantized.onnx")
     model = gpuc.compile(source, dims={"sequence_length": 64}, precision="fp16", target="host")
     assert not failures(model.to_bytes(), source=source)
@@ -170,6 +183,16 @@ def test_the_source_and_its_external_weights_must_be_the_very_files(tmp_path):
         found = failures(model.to_bytes(), source=source)
         assert f"not built from {path}" in found.pop("source")
         assert found == dict.fromkeys(["layers", "outputs"], "not run: the source check failed")
+
+
+def test_a_model_in_a_hubs_cache_of_links(tmp_path):
+    for folder in "blobs", "snapshot":
+        (tmp_path / folder).mkdir()
+    source = tmp_path / "snapshot/m.onnx"
+    onnx.save(onnx.load_from_string(onnx_network()), source, save_as_external_data=True, location="m.data")
+    for n, path in enumerate([source, source.with_name("m.data")]):
+        path.symlink_to(path.rename(tmp_path / f"blobs/{n}"))
+    assert not failures(gpuc.compile(source), source=source)
 
 
 def test_an_artifact_cannot_have_files_outside_the_models_folder_read(saved):

@@ -107,6 +107,7 @@ def test_an_infinite_error_and_odd_names_stay_json_xml_and_text(gpuc, check):
         ("a.gpuc --source colours.tflite --junit ./colours.tflite", 1, "also an input"),
         ("a.gpuc --source colours.tflite -i image=embedding.onnx --junit embedding.onnx", 1, "also an input"),
         ("a.gpuc --max-size lots", 2, "2.5MB or 64MiB"),
+        ("a.gpuc --source colours.tflite --tolerance nan", 1, "not nan"),
         ("a.gpuc --tolerance 0.1", 2, "--source"),
         ("", 2, "FILE"),
     ],

@@ -157,3 +157,9 @@ def test_saving_over_the_source_is_refused(gpuc):
         with pytest.raises(api.GpucError, match="also an input"):
             api.compile("m.onnx").save(name)
     gpuc("compile m.onnx")
+
+
+@pytest.mark.parametrize("shape", [(1.5, 3, 8, 12), "1,3,8,12", 7, (None, 3, 8, 12)])
+def test_a_shape_is_whole_numbers(shape):
+    with pytest.raises(api.ModelError, match="whole lengths"):
+        api.compile(FIXTURES / "colours.onnx", shapes={"image": shape})

@@ -178,6 +178,20 @@ def test_state_goes_on_between_runs_of_every_kind_and_a_fence_reports_a_guard():
         assert_array_equal(floats(total), X)
 
 
+def test_state_on_the_gpu_outlasts_what_is_refused():
+    with Session(accumulator(dynamic_batch=True)) as session:
+        session.bind("y", total := Buffer(session.context, 48))
+        session.enqueue({"x": X[None]})
+        session.bind("x", Buffer(session.context, np.stack([X] * 3)))
+        with pytest.raises(InputError, match="state for a batch of 1, not 3"):
+            session.enqueue()
+        session.bind("x", None)
+        with pytest.raises(InputError, match="is negative"):
+            session.run({"x": -X[None]})
+        session.enqueue({"x": X[None]})
+        assert_array_equal(floats(total)[:4], 2 * X)
+
+
 def test_refused_bindings(adopted):
     source, feeds = two_in_two_out()
     with Session(gpuc.compile(source), context=adopted) as session:
