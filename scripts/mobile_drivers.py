@@ -53,6 +53,8 @@ class Driver:
         return subprocess.run([*command, *arguments], env=environment, capture_output=True, text=True, errors="replace")
 
 
+_NO_RESETS = {"MESA_EXTENSION_OVERRIDE": "-GL_EXT_robustness"}
+"""Adreno's shim leaves the count of GPU faults unwritten, and the driver takes the garbage for a reset."""
 _SHADER_DB = r"SHADER-DB.*MESA_SHADER_COMPUTE.*", r"[1-9]\d*:\d+ spills"
 
 DRIVERS = {
@@ -65,7 +67,7 @@ DRIVERS = {
     # This one only lists each shader's code. `stp` stores to a thread's private memory.
     "adreno": Driver(
         "freedreno",
-        {"MESA_LOADER_DRIVER_OVERRIDE": "msm", "FD_GPU_ID": "630", "IR3_SHADER_DEBUG": "cs"},
+        {"MESA_LOADER_DRIVER_OVERRIDE": "msm", "FD_GPU_ID": "630", "IR3_SHADER_DEBUG": "cs"} | _NO_RESETS,
         r"(?s)Native code for .*? systall",
         r"\bstp\.",
     ),
