@@ -162,7 +162,7 @@ class GL:
 
     def __init__(self, address_of: Callable[[str], int | None]) -> None:
         self._address_of = address_of
-        self.lost = False
+        self.lost = self._parallel = False
         self.reset_status: Callable[[], int] = int
         """Non-zero once the GPU has been reset. Mesa raises no error for that until it is asked."""
 
@@ -196,6 +196,12 @@ class GL:
             self.reset_status = self.GetGraphicsResetStatus
         elif b"GL_EXT_robustness" in self.GetString(GL_EXTENSIONS).split():
             self.reset_status = self.GetGraphicsResetStatusEXT
+
+    def compile_in_parallel(self) -> None:
+        """NVIDIA's driver takes 0.2 s over each request after the first."""
+        if not self._parallel:
+            self._parallel = True
+            self.MaxShaderCompilerThreadsKHR(0xFFFFFFFF)
 
     def integer(self, name: int) -> int:
         value = c_int64()

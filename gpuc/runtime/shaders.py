@@ -15,7 +15,7 @@ _LOG_SIZE = 1 << 16
 def link_programs(gl: GL, device: Device, model: CompiledModel, cleanup: ExitStack, cache: bool) -> list[int]:
     """The GL program for each of the model's programs. Those with one shader and workgroup size share one."""
     if "GL_KHR_parallel_shader_compile" in device.limits.extensions:
-        gl.MaxShaderCompilerThreadsKHR(0xFFFFFFFF)
+        gl.compile_in_parallel()
     names, programs = {}, {}
     for key, program in {_key(program): program for program in model.programs}.items():
         names[key] = name = gl.new_program(cleanup)
