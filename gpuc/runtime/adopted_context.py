@@ -22,7 +22,7 @@ class AdoptedContext(Context):
         self.gl = GL(binding.address_of)
         self.gl.forget_errors()
         self.device = query_device(self.gl, binding.api)
-        self.gl.watch_for_resets()
+        self.gl.watch_for_resets(self.device.is_desktop)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AdoptedContext) and other._handle == self._handle

@@ -1,5 +1,6 @@
 """What it means to bind the caller's buffer or texture to one of a model's inputs or outputs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -35,6 +36,13 @@ class Attachment:
         if samples > 1 and stride != internal.sample_bytes:
             internal = replace(internal, stride=stride)
         return replace(self.definition, internal=internal, external=external)
+
+
+def unbound(model: CompiledModel, attachments: Sequence[Attachment]) -> tuple[list[Tensor], list[Tensor]]:
+    """The inputs and the outputs that a run passes as arrays."""
+    bound = {(each.is_input, each.tensor.name) for each in attachments}
+    inputs = [tensor for tensor in model.inputs if (True, tensor.name) not in bound]
+    return inputs, [tensor for tensor in model.outputs if (False, tensor.name) not in bound]
 
 
 def attach(

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuc.artifact import CompiledModel, Range, Space, Tensor
 from gpuc.errors import InputError
-from gpuc.runtime.attachments import Attachment
+from gpuc.runtime.attachments import Attachment, unbound
 from gpuc.runtime.context import Context, Seat
 from gpuc.runtime.device import Device
 from gpuc.runtime.gl import GL_ALL_BARRIER_BITS, GL_BUFFER_UPDATE_BARRIER_BIT, GL_SHADER_STORAGE_BARRIER_BIT
@@ -149,10 +149,8 @@ class Executor(Resource):
             stage = partial(Staging, may_map=lane != UNWAITED)
             self._stagings[lane] = stage(self.buffers[Space.INPUTS], False), stage(self.buffers[Space.OUTPUTS], True)
         model, (inward, outward), states = self._model, self._stagings[lane], self._model.manifest.states
-        bound = {(each.is_input, each.tensor.name) for each in attachments}
-        fed = [tensor for tensor in model.inputs if (True, tensor.name) not in bound]
+        fed, returned = unbound(model, attachments)
         fed += [_as_tensor(state.input_offset, state.size) for state in states if not carry]
-        returned = [tensor for tensor in model.outputs if (False, tensor.name) not in bound]
         returned += [_as_tensor(state.output_offset, state.size) for state in states]
         key = samples, attachments
         ties, replay = self._wirings.get(key) or _remember(self._wirings, key, self._wire(*key))

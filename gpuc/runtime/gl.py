@@ -190,9 +190,9 @@ class GL:
                 return
             self.lost |= error == _CONTEXT_LOST
 
-    def watch_for_resets(self) -> None:
+    def watch_for_resets(self, desktop: bool) -> None:
         """Without this, a reset GPU would drop its work, and leave the last run's outputs in place."""
-        if not self.string(GL_VERSION).startswith("OpenGL ES"):
+        if desktop:
             self.reset_status = self.GetGraphicsResetStatus
         elif b"GL_EXT_robustness" in self.GetString(GL_EXTENSIONS).split():
             self.reset_status = self.GetGraphicsResetStatusEXT

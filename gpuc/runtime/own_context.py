@@ -101,7 +101,7 @@ class OwnContext(Context):
         self._sit(_thread.place)
         try:
             self.device = query_device(self.gl, self._seats[0].native.api)
-            self.gl.watch_for_resets()
+            self.gl.watch_for_resets(self.device.is_desktop)
         finally:
             stand_up()
 

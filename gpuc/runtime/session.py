@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from gpuc.artifact import CompiledModel
 from gpuc.errors import GpucError, InputError
-from gpuc.runtime.attachments import Attachment, attach
+from gpuc.runtime.attachments import Attachment, attach, unbound
 from gpuc.runtime.context import Context, Seat, check_process, in_own_process
 from gpuc.runtime.executor import UNWAITED, Route
 from gpuc.runtime.feeds import FeedChecker
@@ -129,9 +129,8 @@ class Session(LoadedModel):
 
     def _use(self, attachments: Sequence[Attachment]) -> None:
         self._attachments = tuple(attachments)
-        bound = {(each.is_input, each.tensor.name) for each in attachments}
-        self._check_feeds = FeedChecker([tensor for tensor in self.inputs if (True, tensor.name) not in bound])
-        self._returned = [tensor.name for tensor in self.outputs if (False, tensor.name) not in bound]
+        fed, returned = unbound(self._model, attachments)
+        self._check_feeds, self._returned = FeedChecker(fed), [tensor.name for tensor in returned]
 
     def _check(self, feeds: Feeds) -> tuple[list[np.ndarray], int]:
         if not self._attachments:
