@@ -220,7 +220,7 @@ def test_a_model_past_a_limit_is_refused_with_little_work(name):
 
 def test_what_is_too_much_to_fold_is_left_to_the_gpu(monkeypatch):
     monkeypatch.setattr(limits, "_ELEMENTS_PER_BYTE", 0)
-    monkeypatch.setattr(limits._Allowance.__init__, "__defaults__", (0, 0, 1))
+    monkeypatch.setattr(limits, "_ELEMENTS", 0)
     m = Model()
     weights = m.Reshape(m.Tile(m.Exp(noise(30, 20)), [2, 1]), [40, 30])
     model = m.bytes(m.Gather(m.MatMul(m.input(noise(3, 40)), weights), m.Abs(noise(300, dtype=np.int64) % 3)))

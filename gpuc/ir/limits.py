@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from math import prod
+from dataclasses import dataclass, field
+from math import inf, prod
 
 from gpuc.errors import ModelError, UnsupportedError
 
@@ -15,8 +15,8 @@ MAX_NODES = 250_000
 """With functions inlined and loops unrolled."""
 MAX_NESTING = 24
 MAX_STEPS = 8192
-MAX_UNCOUNTED_STEPS = 4096
-"""Of a loop that runs until a condition fails, and so shows its length only by being unrolled."""
+MAX_EFFORT = 60_000
+"""To find the length of a loop that a condition ends. A node is about 1, and so is each primitive that it builds."""
 MAX_WORK = 2e13
 """The FLOPs and bytes of one run."""
 
@@ -27,24 +27,26 @@ _FEW = 256
 
 @dataclass
 class _Allowance:
-    elements: float = _ELEMENTS
+    elements: float
     """That the compiler may still work out, in tables and by folding constants."""
     nodes: int = 0
-    repeats: int = 1
-    """How often the enclosing loops will run what is being lowered."""
+    loops: list[tuple[int, int]] = field(default_factory=list)
+    """For each enclosing loop, the count of nodes when its present step began, and how many steps are to follow."""
+    effort: float = inf
+    """That is left for finding a loop's length, while that is going on."""
 
 
 _current: ContextVar[_Allowance] = ContextVar("allowance")
 
 
 def _allowance() -> _Allowance:
-    return _current.get(_Allowance())
+    return _current.get(None) or _Allowance(_ELEMENTS)
 
 
 @contextmanager
 def allowance(stored_bytes: int) -> Iterator[None]:
     """Keep one count of nodes and of elements for all that is built inside, from a model of this size."""
-    token = _current.set(_Allowance())
+    token = _current.set(_Allowance(_ELEMENTS))
     try:
         allow_for(stored_bytes)
         yield
@@ -106,14 +108,19 @@ def check_extent(nodes: int, depth: int = 0) -> None:
 
 
 def count_nodes(nodes: int) -> None:
+    """The steps that loops have yet to take count as much as their present ones, so that a first step can tell."""
+    spend(nodes)
     counts = _allowance()
     counts.nodes += nodes
-    check_extent(max(counts.nodes, nodes * counts.repeats))
+    total = counts.nodes
+    for start, steps in reversed(counts.loops):
+        total += (total - start) * steps
+    check_extent(total)
 
 
-def check_steps(steps: int, most: int = MAX_STEPS) -> None:
-    if steps > most:
-        raise UnsupportedError(f"it takes more than {most:,} steps, which is too many to unroll")
+def check_steps(steps: int) -> None:
+    if steps > MAX_STEPS:
+        raise UnsupportedError(f"it takes more than {MAX_STEPS:,} steps, which is too many to unroll")
 
 
 def count_steps(steps: int) -> None:
@@ -123,12 +130,37 @@ def count_steps(steps: int) -> None:
 
 
 @contextmanager
-def unrolling(steps: int, most: int = MAX_STEPS) -> Iterator[None]:
-    """Around the body of a loop of at least so many steps, so that one with too many nodes is refused in its first."""
-    check_steps(steps, most)
+def unrolling(step: int, steps: int) -> Iterator[None]:
+    """Around one step of a loop, numbered from 0."""
+    check_steps(steps)
     counts = _allowance()
-    outer, counts.repeats = counts.repeats, counts.repeats * max(steps, 1)
+    counts.loops.append((counts.nodes, steps - step - 1))
     try:
         yield
     finally:
-        counts.repeats = outer
+        counts.loops.pop()
+
+
+@contextmanager
+def probing() -> Iterator[None]:
+    """Around what is lowered only to find a loop's length. That is thrown away, so it costs effort and not nodes."""
+    outer = _allowance()
+    inner = _Allowance(outer.elements, effort=min(outer.effort, MAX_EFFORT))
+    token = _current.set(inner)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        outer.elements = inner.elements
+        if outer.effort < inf:
+            outer.effort = inner.effort
+
+
+def spend(effort: float) -> None:
+    left = _allowance()
+    left.effort -= effort
+    if left.effort < 0:
+        raise ModelError(
+            f"a loop's condition still holds after {MAX_EFFORT:,} operations, which is the limit for finding its "
+            "length. End the loop with a plain counter."
+        )

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuc.errors import ModelError
 from gpuc.ir.index import ZERO, Expr, axes_of, flatten, variable
+from gpuc.ir.limits import spend
 from gpuc.ir.primitives import Concat, Contract, Reduce, Transpose, View
 from gpuc.ir.tensor import Tensor, broadcast_shapes, build, constant, reshape, with_rank
 
@@ -54,6 +55,7 @@ def view(
         return broadcast_to(constant(fill, x.dtype), shape)
     if broadcast_shapes(shape, *(v.shape for v in lookups)) != shape:
         raise ModelError(f"its indices do not broadcast to {list(shape)}")
+    spend(4 * (len(shape) + x.rank))  # Index arithmetic is the slow part of lowering.
     axes = axes_of(shape)
     source = tuple(
         ZERO + i

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuc.errors import ModelError, UnsupportedError
-from gpuc.ir.limits import afford
+from gpuc.ir.limits import afford, spend
 from gpuc.ir.pointwise import POINTWISE
 from gpuc.ir.primitives import (
     Computed,
@@ -158,6 +158,7 @@ def build(op: Computed, inputs: Sequence[Tensor], shape: Shape, dtype: np.dtype)
 
     What the model's allowance does not cover is left to the GPU.
     """
+    spend(1)
     if 0 in shape:
         return constant(np.zeros(shape, dtype))
     arrays = [x.op.array for x in inputs if isinstance(x.op, Constant)]

@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ from onnx import AttributeProto, NodeProto
 
 from gpuc import ir
 from gpuc.errors import GpucError, ModelError, UnsupportedError
+from gpuc.frontend.loops import Loop, LoopNode, measure
 from gpuc.frontend.onnx import registry
-from gpuc.frontend.onnx.nodes import check_nodes, in_order, inner_nodes, steers
+from gpuc.frontend.onnx.nodes import check_nodes, in_order, inner_nodes, reads
 from gpuc.frontend.onnx.operands import NotConstantError, Value
-from gpuc.frontend.onnx.operators.control import Subgraph
+from gpuc.frontend.onnx.operators.control import Subgraph, decided
 from gpuc.frontend.onnx.schemas import check_against_schema, standard_body
 from gpuc.frontend.onnx.weights import Weights
-from gpuc.ir.limits import check_size, count_nodes
+from gpuc.ir.limits import MAX_STEPS, check_size, count_nodes, spend
+
+_NEXT_STEP = "<next step>"
 
 
 @dataclass(frozen=True)
@@ -62,9 +66,12 @@ class Importer:
     def __init__(self, model: onnx.ModelProto, weights: Weights) -> None:
         self._weights = weights
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._orders: dict[int, tuple[object, list[NodeProto]]] = {}
         self._surveyed: set[int] = set()
         self._unsupported: dict[str, dict[str, None]] = {}
         self._deciding_inputs: set[str] = set()
+        self._endless = False
+        """Whether a loop was too long. That refuses the model, so no time goes into measuring others."""
         self.landmarks: list[ir.Landmark] = []
 
     def lower_model(self, graph: onnx.GraphProto, scope: Scope, inputs: Mapping[str, Value]) -> list[Value]:
@@ -82,6 +89,11 @@ class Importer:
     def _lower_graph(
         self, graph: onnx.GraphProto, outer: Scope, inputs: Mapping[str, Value], main: bool = False
     ) -> list[Value]:
+        scope = self._enter(graph, outer, inputs, main)
+        return self._lower_nodes(graph.node, scope, [value.name for value in graph.output])
+
+    def _enter(self, graph: onnx.GraphProto, outer: Scope, inputs: Mapping[str, Value], main: bool = False) -> Scope:
+        spend(len(graph.initializer) + len(inputs))
         scope = replace(outer, values=outer.values.new_child(), blocked=set(outer.blocked), main=main)
         for tensor in graph.initializer:
             with explaining(f"Initializer {tensor.name!r}"):
@@ -90,14 +102,45 @@ class Importer:
             with explaining(f"Initializer {sparse.values.name!r}"):
                 scope.values[sparse.values.name] = ir.constant(self._weights.sparse(sparse))
         scope.values.update(inputs)
-        return self._lower_nodes(graph.node, scope, [value.name for value in graph.output])
+        return scope
+
+    def _measure(self, body: onnx.GraphProto, outer: Scope, most: int, *inputs: Value) -> int:
+        step, going, *_ = names = [value.name for value in body.input]
+        scope = self._enter(body, outer, dict(zip(names, inputs, strict=False)))
+        values: ChainMap[str, Any] = scope.values
+
+        def lower(node: NodeProto) -> None:
+            if not self._try_node(node, scope):
+                raise _Blocked
+
+        nodes = [
+            LoopNode(set(filter(None, reads(node))), list(filter(None, node.output)), partial(lower, node))
+            for node in self._in_order(body.node)
+        ]
+        nodes.append(LoopNode([step], [_NEXT_STEP], lambda: values.update({_NEXT_STEP: values[step] + 1})))
+        carried = dict(zip(names, [_NEXT_STEP, *(value.name for value in body.output)], strict=False))
+        try:
+            if self._endless:
+                raise _Blocked
+            steps = measure(Loop([], going, nodes, carried, values, partial(_look_up, scope=scope)), decided, most)
+        except _Blocked:
+            self._survey(body.node)
+            raise
+        self._endless = steps > MAX_STEPS
+        return steps
 
     def _lower_nodes(self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str]) -> list[Value]:
         count_nodes(len(nodes) or 1)
-        for node in in_order(nodes):
+        for node in self._in_order(nodes):
             if not self._try_node(node, scope):
                 scope.blocked.update(filter(None, node.output))
         return [_look_up(name, scope) for name in outputs]
+
+    def _in_order(self, nodes: Sequence[NodeProto]) -> list[NodeProto]:
+        """A loop asks at each step, and sorting reads even the branches that are not taken."""
+        if id(nodes) not in self._orders:
+            self._orders[id(nodes)] = nodes, list(in_order(nodes))  # Holding on to them keeps the id theirs.
+        return self._orders[id(nodes)][1]
 
     def _try_node(self, node: NodeProto, scope: Scope) -> bool:
         """Define the node's outputs, or record why not."""
@@ -171,7 +214,7 @@ class Importer:
                 names = [declared.name for declared in value.input]
                 return Subgraph(
                     lambda *inputs: self._lower_graph(value, scope, dict(zip(names, inputs, strict=False))),
-                    lambda: steers(value),
+                    partial(self._measure, value, scope),
                 )
         return value
 

@@ -27,15 +27,6 @@ def _count(nodes: Sequence[NodeProto], depth: int, function_of: _Lookup, sizes: 
     return total
 
 
-def steers(body: onnx.GraphProto) -> bool:
-    """Whether a loop's next condition depends on the step's number or on a carried value."""
-    changing = {value.name for n, value in enumerate(body.input) if n != 1}
-    for node in in_order(body.node):
-        if not changing.isdisjoint(_reads(node)):
-            changing.update(filter(None, node.output))
-    return body.output[0].name in changing
-
-
 def in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
     """Each node after those that it reads. ONNX asks for this order, but some converters do not keep it."""
     makers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
@@ -47,14 +38,15 @@ def in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
             yield nodes[n]
         elif n not in seen:
             seen.add(n)
-            stack += [(n, True), *((makers[name], False) for name in _reads(nodes[n]) if name in makers)]
+            stack += [(n, True), *((makers[name], False) for name in reads(nodes[n]) if name in makers)]
 
 
-def _reads(node: NodeProto) -> Iterator[str]:
+def reads(node: NodeProto) -> Iterator[str]:
+    """Its inputs, and what its subgraphs take from around them."""
     yield from node.input
     for graph in _subgraphs(node):
         own = {value.name for value in [*graph.input, *graph.initializer]}.union(*(n.output for n in graph.node))
-        inner = [*(name for n in graph.node for name in _reads(n)), *(value.name for value in graph.output)]
+        inner = [*(name for n in graph.node for name in reads(n)), *(value.name for value in graph.output)]
         yield from (name for name in inner if name not in own)
 
 

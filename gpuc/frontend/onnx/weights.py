@@ -17,6 +17,7 @@ class Weights:
     def __init__(self, model: Path | None) -> None:
         self._model = model
         self._files: dict[str, bytes] = {}
+        self._arrays: dict[int, tuple[onnx.TensorProto, np.ndarray]] = {}
 
     @property
     def external_files(self) -> tuple[tuple[str, str], ...]:
@@ -24,6 +25,12 @@ class Weights:
         return tuple((name, hashlib.sha256(data).hexdigest()) for name, data in sorted(self._files.items()))
 
     def dense(self, tensor: onnx.TensorProto) -> np.ndarray:
+        """Every step of a loop, and every call of a function, shares one copy."""
+        if id(tensor) not in self._arrays:
+            self._arrays[id(tensor)] = tensor, self._decode(tensor)  # Holding on to it keeps the id its own.
+        return self._arrays[id(tensor)][1]
+
+    def _decode(self, tensor: onnx.TensorProto) -> np.ndarray:
         if min(tensor.dims, default=0) < 0:
             raise ModelError(f"its shape is {list(tensor.dims)}")
         check_size("it", tensor.dims)

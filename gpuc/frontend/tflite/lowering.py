@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from tflite import ActivationFunctionType
 
 from gpuc import ir
 from gpuc.errors import GpucError, ModelError, UnsupportedError
+from gpuc.frontend.loops import Loop, LoopNode, measure
 from gpuc.frontend.tflite.integer import dynamic_range
 from gpuc.frontend.tflite.model import Model, Node, TensorInfo
 from gpuc.frontend.tflite.operators import OPERATORS
@@ -26,12 +28,14 @@ from gpuc.frontend.tflite.values import (
     to_stored,
     zero_of,
 )
-from gpuc.frontend.tflite.variables import Variables
+from gpuc.frontend.tflite.variables import ON_RESOURCES, Variables
 from gpuc.ir import Tensor
 from gpuc.ir.limits import check_size, count_nodes
 from gpuc.ops.math import clip
 
 _ACTIVATION = "fused_activation_function"
+_VARIABLES = object()
+"""Among a loop's values, one that stands for all resource variables, and is new in every step."""
 
 
 @dataclass
@@ -53,6 +57,27 @@ class Scope:
         for node in subgraph.nodes:
             self.lower(node, values)
         return [self._read(info, values) for info in subgraph.outputs], values
+
+    def measure(self, test_index: int, body_index: int, arguments: Sequence[Value]) -> int:
+        """The number of steps that a loop of these subgraphs takes."""
+        test, body = self.model.subgraphs[test_index], self.model.subgraphs[body_index]
+        if test is body:
+            raise ModelError("its condition and its body are the same subgraph")
+        scratch = Scope(self.model, self.variables.copy())
+        values = dict(zip(test.inputs + body.inputs, [*arguments, *arguments], strict=True))
+
+        def wrap(node: Node) -> LoopNode:
+            hidden = [_VARIABLES] if any(n.operator in ON_RESOURCES for n in self.model.reachable([node])) else []
+            lower = partial(scratch.lower, node, values)
+            return LoopNode([*filter(None, node.inputs), *hidden], [*node.outputs, *hidden], lower)
+
+        def read(key: Any) -> object:
+            return object() if key is _VARIABLES else scratch._read(key, values)
+
+        (condition,) = test.outputs
+        carried = dict(zip([*test.inputs, *body.inputs, _VARIABLES], [*body.outputs * 2, _VARIABLES], strict=True))
+        loop = Loop(list(map(wrap, test.nodes)), condition, list(map(wrap, body.nodes)), carried, values, read)
+        return measure(loop, lambda x: known(x, "number of turns").item())
 
     def lower(self, node: Node, values: dict[TensorInfo, Value]) -> None:
         """Adds the node's results to the values."""

@@ -11,10 +11,8 @@ from gpuc.frontend.tflite.lowering import Scope
 from gpuc.frontend.tflite.model import Model, Node, Subgraph, TensorInfo
 from gpuc.frontend.tflite.operators import DATA_DEPENDENT, OPERATORS
 from gpuc.frontend.tflite.values import Value
+from gpuc.frontend.tflite.variables import ON_RESOURCES
 from gpuc.frontend.tflite.weights import PORT_TYPES
-
-_ON_RESOURCES = {"ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE"}
-"""The interpreter owns a resource variable, and shows a delegate nothing of it."""
 
 ShapeOf = Callable[[TensorInfo], ir.Shape]
 """The shape that the interpreter gives a tensor."""
@@ -89,7 +87,8 @@ class _Walk:
     def lower(self, node: Node) -> None:
         nodes = self._scope.model.reachable([node])
         for each in nodes:
-            if each.operator not in OPERATORS or each.operator in _ON_RESOURCES:
+            # The interpreter owns a resource variable, and shows a delegate nothing of it.
+            if each.operator not in OPERATORS or each.operator in ON_RESOURCES:
                 raise UnsupportedError(f"{node.label}: gpuc does not take {each.operator} from an interpreter")
         if any(info and info.variable for each in nodes[1:] for info in each.inputs):
             raise UnsupportedError(f"{node.label}: a subgraph that it calls has variables")

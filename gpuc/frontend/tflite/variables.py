@@ -11,6 +11,9 @@ from gpuc.frontend.tflite.model import TensorInfo
 from gpuc.frontend.tflite.values import dtype_of, zero_of
 from gpuc.ir import Tensor
 
+ON_RESOURCES = {"ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE"}
+"""The operators that use resource variables."""
+
 
 @dataclass
 class Variables:
@@ -19,6 +22,9 @@ class Variables:
     current: dict[Hashable, Tensor] = field(default_factory=dict)
     _kept: dict[Hashable, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """The placeholder and the initial value of each variable that outlives a run."""
+
+    def copy(self) -> "Variables":
+        return Variables(dict(self.current), dict(self._kept))
 
     def keep(self, key: Hashable, initial: Tensor) -> None:
         """Make a variable start the first run as `initial`, and each later run as the one before left it."""

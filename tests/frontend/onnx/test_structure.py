@@ -91,6 +91,54 @@ def test_loops_that_constants_decide_are_unrolled():
     m.check(*m.Loop(5, True, m.input(noise(3)), body=body, outputs=2))
 
 
+LOOPS = {
+    "a counter that is carried": "m = Add(n, two) b = Neg(a) again = Less(m, nine)",
+    "a value from the step before": "m = Add(i, i) b = Neg(a) again = Less(n, nine)",
+    "a shape that grows": "m = Identity(n) b = Concat<axis = 0>(a, a) size = Size(b) again = Less(size, many)",
+    "a shape that changes late": """m = Identity(n) left = Sub(nine, i) end = Unsqueeze(left, zeros)
+        c = Slice(a, zeros, end) b = Neg(c) size = Size(b) again = Less(two, size)""",
+    "a branch": """b = Neg(a) late = Less(two, i) m = If(late) <
+        then_branch = t () => (int64 p) { p = Mul(n, n) }, else_branch = e () => (int64 q) { q = Add(n, i) }>
+        again = Less(m, many)""",
+    "an inner loop": """b = Neg(a) m = Loop(many, go, n) <
+        body = inner (int64 j, bool on, int64 c) => (bool more, int64 d) { d = Add(c, j) more = Less(j, i) }>
+        again = Less(m, many)""",
+    "the trip count": "m = Add(n, i) b = Neg(a) again = Identity(go)",
+}
+
+
+@pytest.mark.parametrize("ended_by", LOOPS)
+def test_a_loop_takes_as_many_steps_as_on_the_cpu(ended_by):
+    body = subgraph(f"""body (int64 i, bool go, int64 n, float[?] a) => (bool again, int64 m, float[?] b, int64 step)
+        <int64 two = {{2}}, int64 nine = {{9}}, int64 many = {{50}}, int64[1] zeros = {{0}}>
+        {{ {LOOPS[ended_by]} step = Identity(i) }}""")
+    m = Model()
+    m.check(*m.Loop(21, True, 1, m.input(noise(5)), body=body, outputs=3))
+
+
+@pytest.mark.parametrize(("trips", "going"), [(0, True), (-1, True), (3, False), (1, True)])
+def test_a_loop_that_ends_before_the_data_could_end_it(trips, going):
+    body = subgraph("body (int64 i, bool go, float a) => (bool again, float b) { b = Neg(a) again = Less(a, b) }")
+    m = Model()
+    m.check(m.Loop(trips, going, m.input(noise()), body=body))
+
+
+def test_a_loop_names_all_that_it_lacks():
+    body = subgraph("body (i, go, a) => (again, b) { again = Steer(i) b = Turn(a) }")
+    m = Model()
+    with pytest.raises(gpuc.UnsupportedError, match=r"(?s)Steer: gpuc has no.*Turn: gpuc has no"):
+        gpuc.compile(m.bytes(m.Loop(5, True, m.input(noise(3)), body=body)))
+
+
+def test_the_steps_of_a_loop_share_its_weights():
+    body = subgraph("body (i, go, a) => (go, b) <float[3] w = {1, 2, 3}> { b = Mul(a, w) }")
+    m = Model()
+    graph, _ = load_graph(m.bytes(m.Loop(5, None, m.input(noise(3)), body=body)), Request())
+    first, *others = [x.op.array for x in ir.ancestors(graph.results) if isinstance(x.op, ir.Constant)]
+    assert len(others) == 4
+    assert all(array is first for array in others)
+
+
 def test_scan_in_both_directions():
     body = subgraph("body (float[2] a, float[2] b) => (float[2] c, float[2] d) { c = Sub(b, a) d = Abs(c) }")
     axes = {

@@ -4,7 +4,7 @@ import pytest
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend import Request, load_graph
 from tests.frontend.tflite.builder import Builder
-from tests.harness import noise
+from tests.harness import noise, run_gpuc
 
 
 def function(m, name, *constants):
@@ -57,6 +57,38 @@ def loop(turns):
 
 def test_a_loop_of_fixed_length_is_unrolled():
     loop(lambda m: 4).check()
+
+
+def test_a_loop_of_no_steps():
+    loop(lambda m: 0).check()
+
+
+def test_a_loop_that_a_growing_shape_ends():
+    m = Builder()
+    test, body = m.subgraph(), m.subgraph()
+    test.op("LESS", test.op("SHAPE", test.input(3), to=np.int32, out_type=2), 20, to=bool)
+    x = body.input(3)
+    body.op("CONCATENATION", x, body.op("NEG", x))
+    m.op("WHILE", m.input(3), cond_subgraph_index=test.index, body_subgraph_index=body.index)
+    m.check()
+
+
+def test_a_loop_that_a_variable_ends():
+    def handle(graph):
+        return graph.op("VAR_HANDLE", shared_name="count", container="")
+
+    m = Builder()
+    test, body = m.subgraph(), m.subgraph()
+    test.input(3)
+    test.op("LESS", test.op("READ_VARIABLE", handle(test)), 5.0, to=bool)
+    count = body.op("ADD", body.op("READ_VARIABLE", variable := handle(body)), 1.0)
+    body.op("ASSIGN_VARIABLE", variable, count, out=[])
+    body.op("ADD", body.input(3), count)
+    m.op("ASSIGN_VARIABLE", handle(m), 0.0, out=[])
+    m.op("WHILE", m.input(3), cond_subgraph_index=test.index, body_subgraph_index=body.index)
+    (x,) = m.feeds.values()
+    (y,) = run_gpuc(m.build(), m.feeds).values()
+    np.testing.assert_allclose(y, x + 1 + 2 + 3 + 4 + 5, rtol=1e-6)
 
 
 def test_a_data_dependent_loop_is_refused():

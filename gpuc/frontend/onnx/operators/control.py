@@ -10,7 +10,7 @@ from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.onnx.operands import Value, integer, ints, known
 from gpuc.ir import Tensor
-from gpuc.ir.limits import MAX_UNCOUNTED_STEPS, check_steps, count_nodes, unrolling
+from gpuc.ir.limits import check_steps, count_nodes, unrolling
 from gpuc.ops.movement import gather, split, squeeze, stack, unstack
 
 UNDECIDED = "gpuc compiles it only where constants decide it, not the data"
@@ -20,11 +20,11 @@ UNDECIDED = "gpuc compiles it only where constants decide it, not the data"
 class Subgraph:
     lower: Callable[..., list]
     """Takes its inputs, and gives its outputs."""
-    steers: Callable[[], bool]
-    """Whether, as a loop's body, it makes the condition from anything that changes between steps."""
+    measure: Callable[..., int]
+    """As a loop's body: takes the most steps allowed and the first step's inputs, and gives the number of steps."""
 
 
-def _decided(x: Tensor) -> np.ndarray:
+def decided(x: Tensor) -> np.ndarray:
     if not x.static:
         raise UnsupportedError(UNDECIDED)
     return known(x)
@@ -32,7 +32,7 @@ def _decided(x: Tensor) -> np.ndarray:
 
 def non_zero(x: Tensor) -> Tensor:
     """PyTorch writes `arange` with this before opset 11."""
-    return ir.constant(np.nonzero(np.atleast_1d(_decided(x))), np.int64)
+    return ir.constant(np.nonzero(np.atleast_1d(decided(x))), np.int64)
 
 
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
@@ -41,18 +41,16 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
 
 
 def branch(cond: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
-    return tuple((then_branch if _decided(cond) else else_branch).lower())
+    return tuple((then_branch if decided(cond) else else_branch).lower())
 
 
 def loop(m: Tensor | None = None, cond: Tensor | None = None, *state: Value, body: Subgraph) -> tuple[Value, ...]:
-    trips = sys.maxsize if m is None else _decided(m).item()
+    steps = sys.maxsize if m is None else max(decided(m).item(), 0)
+    if cond is not None:
+        steps = body.measure(steps, ir.constant(0, np.int64), cond, *state)
     going, carried, scanned = ir.constant(True) if cond is None else cond, list(state), []
-    steered = cond is not None and body.steers()
-    for step in range(trips):
-        if cond is not None and not _decided(going):
-            break
-        sure = cond is None or (step > 0 and not steered)
-        with unrolling(trips) if sure else unrolling(step + 1, MAX_UNCOUNTED_STEPS):
+    for step in range(steps):
+        with unrolling(step, steps):
             going, *results = body.lower(ir.constant(step, np.int64), going, *carried)
         carried = results[: len(state)]
         scanned.append(results[len(state) :])
@@ -78,11 +76,11 @@ def scan(
     carried, sequences, scanned = list(inputs[:states]), [], []
     for n, x in enumerate(inputs[states:]):
         sequences.append(directed(unstack(x, axis(scan_input_axes, n)), scan_input_directions, n))
-    with unrolling(len(sequences[0])):
-        for elements in zip(*sequences, strict=True):
+    for step, elements in enumerate(zip(*sequences, strict=True)):
+        with unrolling(step, len(sequences[0])):
             results = body.lower(*carried, *elements)
-            carried = results[:states]
-            scanned.append(results[states:])
+        carried = results[:states]
+        scanned.append(results[states:])
     return *carried, *(
         stack(directed(parts, scan_output_directions, n), axis(scan_output_axes, n))
         for n, parts in enumerate(zip(*scanned, strict=True))
@@ -90,17 +88,17 @@ def scan(
 
 
 def sequence_at(sequence: list[Tensor], position: Tensor) -> Tensor:
-    return sequence[_decided(position).item()]
+    return sequence[decided(position).item()]
 
 
 def sequence_insert(sequence: list[Tensor], tensor: Tensor, position: Tensor | None = None) -> list[Tensor]:
-    at = len(sequence) if position is None else _decided(position).item()
+    at = len(sequence) if position is None else decided(position).item()
     return [*sequence[:at], tensor, *sequence[at:]]
 
 
 def sequence_erase(sequence: list[Tensor], position: Tensor | None = None) -> list[Tensor]:
     rest = list(sequence)
-    del rest[-1 if position is None else _decided(position).item()]
+    del rest[-1 if position is None else decided(position).item()]
     return rest
 
 

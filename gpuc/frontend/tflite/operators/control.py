@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.tflite.operators.base import stored
-from gpuc.frontend.tflite.values import Resource, Value, known
+from gpuc.frontend.tflite.values import Resource, Value
 from gpuc.ir import Tensor
-from gpuc.ir.limits import MAX_UNCOUNTED_STEPS
+from gpuc.ir.limits import unrolling
 
 if TYPE_CHECKING:
     from gpuc.frontend.tflite.lowering import Scope
@@ -38,13 +38,15 @@ def if_(
 
 
 def while_(*arguments: Value, scope: Scope, cond_subgraph_index: int, body_subgraph_index: int) -> list[Value]:
+    steps = scope.measure(cond_subgraph_index, body_subgraph_index, arguments)
     carried = list(arguments)
-    for _ in range(MAX_UNCOUNTED_STEPS):
-        (condition,) = scope.call(cond_subgraph_index, carried)
-        if not (isinstance(condition, Tensor) and known(condition, "number of turns").item()):
-            return carried
-        carried = scope.call(body_subgraph_index, carried)
-    raise UnsupportedError(f"the loop has more than {MAX_UNCOUNTED_STEPS:,} turns, which is too many to unroll")
+    # The condition's subgraph is still called, since it may assign variables.
+    scope.call(cond_subgraph_index, carried)
+    for step in range(steps):
+        with unrolling(step, steps):
+            carried = scope.call(body_subgraph_index, carried)
+            scope.call(cond_subgraph_index, carried)
+    return carried
 
 
 def call_once(*, scope: Scope, init_subgraph_index: int) -> tuple[()]:
