@@ -13,9 +13,10 @@ from onnx import AttributeProto, NodeProto
 
 from gpuc import ir
 from gpuc.errors import GpucError, ModelError, UnsupportedError
+from gpuc.frontend.calls import check_calls, reachable
 from gpuc.frontend.loops import Loop, LoopNode, measure
 from gpuc.frontend.onnx import registry
-from gpuc.frontend.onnx.nodes import check_nodes, in_order, inner_nodes, reads
+from gpuc.frontend.onnx.nodes import Functions, domain_of, in_order, inner_nodes, operator_of, reads
 from gpuc.frontend.onnx.operands import NotConstantError, Value
 from gpuc.frontend.onnx.operators.control import Subgraph, decided
 from gpuc.frontend.onnx.schemas import check_against_schema, standard_body
@@ -59,15 +60,14 @@ def explaining(subject: str, own_errors: bool = True) -> Iterator[None]:
 
 
 def opset_versions(source: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in source.opset_import}
+    return {domain_of(entry.domain): entry.version for entry in source.opset_import}
 
 
 class Importer:
     def __init__(self, model: onnx.ModelProto, weights: Weights) -> None:
         self._weights = weights
-        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._functions = Functions(model)
         self._orders: dict[int, tuple[object, list[NodeProto]]] = {}
-        self._surveyed: set[int] = set()
         self._unsupported: dict[str, dict[str, None]] = {}
         self._deciding_inputs: set[str] = set()
         self._endless = False
@@ -75,7 +75,7 @@ class Importer:
         self.landmarks: list[ir.Landmark] = []
 
     def lower_model(self, graph: onnx.GraphProto, scope: Scope, inputs: Mapping[str, Value]) -> list[Value]:
-        check_nodes(graph.node, self._function)
+        check_calls(graph.node, self._functions.callees)
         try:
             return self._lower_graph(graph, scope, inputs, main=True)
         except _Blocked:
@@ -124,7 +124,7 @@ class Importer:
                 raise _Blocked
             steps = measure(Loop([], going, nodes, carried, values, partial(_look_up, scope=scope)), decided, most)
         except _Blocked:
-            self._survey(body.node)
+            self._record_unsupported(body.node)
             raise
         self._endless = steps > MAX_STEPS
         return steps
@@ -144,10 +144,10 @@ class Importer:
 
     def _try_node(self, node: NodeProto, scope: Scope) -> bool:
         """Define the node's outputs, or record why not."""
-        known = self._function(node) or registry.is_supported(_qualified(node))
+        known = self._functions.find(node) or registry.is_supported(operator_of(node))
         if not known or not scope.blocked.isdisjoint(node.input):
             # What is blocked in one of ONNX's own bodies is no more to blame than the node that is on record.
-            self._survey([] if known and scope.label else [node])
+            self._record_unsupported([] if known and scope.label else [node])
             return False
         label = scope.label or _label(node)
         try:
@@ -158,20 +158,17 @@ class Importer:
         except UnsupportedError as error:
             self._record(label, str(error))
             self._deciding_inputs.update(error.inputs if isinstance(error, NotConstantError) else ())
-            self._survey(inner_nodes(node))
+            self._record_unsupported(inner_nodes(node))
             return False
         return True
-
-    def _function(self, node: NodeProto) -> onnx.FunctionProto | None:
-        return self._functions.get((node.domain, node.op_type, node.overload))
 
     def _lower_node(self, node: NodeProto, scope: Scope, label: str) -> Sequence[Value]:
         inputs = [_look_up(name, scope) for name in node.input]
         attributes = {a.name: scope.attributes.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
         given = {name: a for name, a in attributes.items() if a is not None}
-        if function := self._function(node):
+        if function := self._functions.find(node):
             return self._call(function, node, inputs, given, scope)
-        name, opset = _qualified(node), scope.opsets.get(_domain(node.domain), 1)
+        name, opset = operator_of(node), scope.opsets.get(domain_of(node.domain), 1)
         check_against_schema(name, inputs, opset)
         if name in registry.FUNCTIONS:
             body, given = standard_body(node, inputs, given, opset)
@@ -228,17 +225,12 @@ class Importer:
                     self.landmarks.append(ir.Landmark(name, _label(node), result))
             scope.values[name] = result
 
-    def _survey(self, nodes: Sequence[NodeProto]) -> None:
+    def _record_unsupported(self, nodes: Sequence[NodeProto]) -> None:
         """Record the unsupported operators among nodes that were not lowered, and in their functions and subgraphs."""
-        for node in nodes:
-            name = _qualified(node)
-            if function := self._function(node):
-                if id(function) not in self._surveyed:
-                    self._surveyed.add(id(function))
-                    self._survey(function.node)
-            elif name in registry.REFUSED or not registry.is_supported(name):
+        for node in reachable(nodes, self._functions.callees):
+            name = operator_of(node)
+            if not self._functions.find(node) and (name in registry.REFUSED or not registry.is_supported(name)):
                 self._record(_label(node), registry.REFUSED.get(name, "gpuc has no such operator"))
-            self._survey(inner_nodes(node))
 
     def _record(self, label: str, reason: str) -> None:
         operator, _, node = label.partition(" ")
@@ -255,16 +247,8 @@ def _look_up(name: str, scope: Scope) -> Value:
     return scope.values[name]
 
 
-def _domain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
-
-
-def _qualified(node: NodeProto) -> str:
-    return f"{node.domain}.{node.op_type}" if _domain(node.domain) else node.op_type
-
-
 def _label(node: NodeProto) -> str:
-    return f"{_qualified(node)} {_name(node)}"
+    return f"{operator_of(node)} {_name(node)}"
 
 
 def _name(node: NodeProto) -> str:

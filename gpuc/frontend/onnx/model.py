@@ -1,4 +1,4 @@
-"""From an ONNX file's bytes to a graph with the model's inputs and outputs."""
+"""From an ONNX file's bytes to its survey, or to a graph with the model's inputs and outputs."""
 
 import hashlib
 from pathlib import Path
@@ -9,11 +9,15 @@ from google.protobuf.message import DecodeError
 from gpuc import ir
 from gpuc.artifact.records import Origin
 from gpuc.errors import ModelError, UnsupportedError
+from gpuc.frontend.calls import reachable
 from gpuc.frontend.onnx.importer import Importer, Scope, explaining, opset_versions
+from gpuc.frontend.onnx.nodes import Functions, operator_of
 from gpuc.frontend.onnx.operands import dtype_of
+from gpuc.frontend.onnx.registry import is_supported
 from gpuc.frontend.onnx.schemas import NEWEST_OPSET
 from gpuc.frontend.onnx.weights import Weights
 from gpuc.frontend.request import Declared, Request
+from gpuc.frontend.surveys import DeclaredPort, Survey, tally
 from gpuc.ir.limits import check_extent
 from gpuc.mistakes import explain_mistake
 
@@ -28,6 +32,16 @@ def load_onnx(data: bytes, request: Request, path: Path | None = None) -> tuple[
     with explaining("The ONNX model is damaged", own_errors=False):
         graph = _lower(model, request, weights)
     return graph, Origin("onnx", hashlib.sha256(data).hexdigest(), weights.external_files)
+
+
+def survey_onnx(data: bytes) -> Survey:
+    model = _parse(data)
+    with explaining("The ONNX model is damaged", own_errors=False):
+        functions = Functions(model)
+        nodes = reachable(model.graph.node, functions.callees)
+        operators = tally((operator_of(node) for node in nodes if not functions.find(node)), is_supported)
+        inputs, outputs = (tuple(map(_declared_port, values)) for values in _ports(model.graph))
+        return Survey("onnx", inputs, outputs, operators)
 
 
 def _parse(data: bytes) -> onnx.ModelProto:
@@ -56,11 +70,7 @@ def _lower(model: onnx.ModelProto, request: Request, weights: Weights) -> ir.Gra
             f"The model uses opset {opsets['']}, and gpuc with this onnx package reads up to {NEWEST_OPSET}. "
             "Export it for an older opset, or upgrade both."
         )
-    # Old exporters list every initializer as an input too.
-    stored = {t.name for t in source.initializer} | {t.values.name for t in source.sparse_initializer}
-    types = {value.name: _tensor_type(value) for value in source.input if value.name not in stored}
-    if not all(isinstance(value.name, str) for value in [*source.input, *source.output]):
-        raise ModelError("The ONNX model is damaged: the name of an input or output is not UTF-8.")
+    types = {value.name: _tensor_type(value) for value in _ports(source)[0]}
     shapes = request.input_shapes({name: _declared_shape(t) for name, t in types.items()})
     inputs = {name: ir.placeholder(name, shapes[name], dtype_of(t.elem_type)) for name, t in types.items()}
 
@@ -74,9 +84,31 @@ def _lower(model: onnx.ModelProto, request: Request, weights: Weights) -> ir.Gra
     return ir.Graph(ports, tuple(outputs), landmarks=tuple(importer.landmarks))
 
 
-def _tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
+def _ports(graph: onnx.GraphProto) -> tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]:
+    """The inputs and the outputs. Old exporters list every initializer as an input too."""
+    if not all(isinstance(value.name, str) for value in [*graph.input, *graph.output]):
+        raise ModelError("The ONNX model is damaged: the name of an input or output is not UTF-8.")
+    stored = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    return [value for value in graph.input if value.name not in stored], list(graph.output)
+
+
+def _declared_port(value: onnx.ValueInfoProto) -> DeclaredPort:
+    declared = _required_type(value)
+    if not declared.HasField("tensor_type"):
+        return DeclaredPort(value.name, None, (declared.WhichOneof("value") or "undefined").removesuffix("_type"))
+    shape, code = _declared_shape(declared.tensor_type), declared.tensor_type.elem_type
+    without_numpy: dict[int, str] = {onnx.TensorProto.UNDEFINED: "undefined", onnx.TensorProto.STRING: "string"}
+    dtype = without_numpy.get(code) or dtype_of(code).name
+    return DeclaredPort(value.name, None if shape is None else tuple(-1 if n is None else n for n in shape), dtype)
+
+
+def _required_type(value: onnx.ValueInfoProto) -> onnx.TypeProto:
     """An optional input becomes a required one."""
-    declared = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+    return value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+
+
+def _tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
+    declared = _required_type(value)
     if not declared.HasField("tensor_type"):
         raise UnsupportedError(f"Input {value.name!r} is not a tensor, and gpuc takes only tensors.")
     return declared.tensor_type
@@ -85,6 +117,8 @@ def _tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
 def _declared_shape(declared: onnx.TypeProto.Tensor) -> Declared:
     if not declared.HasField("shape"):
         return None
+    if not all(isinstance(d.dim_param, str) for d in declared.shape.dim):
+        raise ModelError("The ONNX model is damaged: the name of a dimension is not UTF-8.")
     return [
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in declared.shape.dim
     ]

@@ -1,30 +1,31 @@
-"""How the nodes of an ONNX graph depend on each other, and how many they come to."""
+"""The nodes of an ONNX graph: their names, what they call, and how they depend on each other."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx
 from onnx import AttributeProto, NodeProto
 
-from gpuc.ir.limits import check_extent
 
-_Lookup = Callable[[NodeProto], onnx.FunctionProto | None]
+class Functions:
+    """Those that a model defines."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+
+    def find(self, node: NodeProto) -> onnx.FunctionProto | None:
+        return self._functions.get((node.domain, node.op_type, node.overload))
+
+    def callees(self, node: NodeProto) -> list[Sequence[NodeProto]]:
+        return [body.node for body in (self.find(node), *_subgraphs(node)) if body is not None]
 
 
-def check_nodes(nodes: Sequence[NodeProto], function_of: _Lookup) -> None:
-    """Refuse too many or too deep, before any is lowered. Functions that call each other multiply."""
-    _count(nodes, 0, function_of, {})
+def domain_of(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
 
 
-def _count(nodes: Sequence[NodeProto], depth: int, function_of: _Lookup, sizes: dict[tuple[int, int], int]) -> int:
-    check_extent(total := len(nodes), depth)
-    for node in nodes:
-        if function := function_of(node):
-            if (key := (id(function), depth)) not in sizes:
-                sizes[key] = _count(function.node, depth + 1, function_of, sizes)
-            total += sizes[key]
-        total += sum(_count(graph.node, depth + 1, function_of, sizes) for graph in _subgraphs(node))
-        check_extent(total)
-    return total
+def operator_of(node: NodeProto) -> str:
+    """Its name in the registry."""
+    return f"{node.domain}.{node.op_type}" if domain_of(node.domain) else f"{node.op_type}"
 
 
 def in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:

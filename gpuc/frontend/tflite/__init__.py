@@ -2,19 +2,20 @@
 
 import hashlib
 import logging
-from collections import Counter
 from collections.abc import Sequence
 
 from gpuc import ir
 from gpuc.artifact.records import Origin
 from gpuc.errors import ModelError, UnsupportedError
+from gpuc.frontend.calls import check_calls, reachable
 from gpuc.frontend.request import Declared, Request
+from gpuc.frontend.surveys import DeclaredPort, OperatorUse, Survey, tally
 from gpuc.frontend.tflite.lowering import Scope
 from gpuc.frontend.tflite.model import Model, Subgraph, TensorInfo, read_model
 from gpuc.frontend.tflite.operators import DATA_DEPENDENT, OPERATORS
 from gpuc.frontend.tflite.weights import PORT_TYPES
 
-__all__ = ["load_tflite", "supported_operators"]
+__all__ = ["load_tflite", "supported_operators", "survey_tflite"]
 
 _log = logging.getLogger("gpuc")
 
@@ -26,7 +27,11 @@ def supported_operators() -> list[str]:
 def load_tflite(data: bytes, request: Request) -> tuple[ir.Graph, Origin]:
     model = read_model(data)
     index = _choose_signature(model, request.signature)
+    if request.signature is None and len(model.signatures) > 1:
+        choices = _signatures(model)
+        _log.info("Compiling the model's first graph. Choose among its signatures (%s) with --signature.", choices)
     main = model.subgraphs[index]
+    check_calls(main.nodes, model.callees)
     _check_supported(model, main)
     inputs, outputs = _by_name(main.inputs), _by_name(main.outputs)
 
@@ -44,20 +49,28 @@ def load_tflite(data: bytes, request: Request) -> tuple[ir.Graph, Origin]:
     return graph, Origin("tflite", hashlib.sha256(data).hexdigest())
 
 
+def survey_tflite(data: bytes, signature: str | None) -> Survey:
+    model = read_model(data, weights=False)
+    main = model.subgraphs[_choose_signature(model, signature)]
+    return Survey("tflite", _declared_ports(main.inputs), _declared_ports(main.outputs), _operators(model, main))
+
+
 def _choose_signature(model: Model, name: str | None) -> int:
-    choices = ", ".join(map(repr, model.signatures)) or "none"
-    if name is None:
-        if len(model.signatures) > 1:
-            _log.info("Compiling the model's first graph. Choose among its signatures (%s) with --signature.", choices)
-        return 0
-    if name not in model.signatures:
-        raise ModelError(f"The model has no signature {name!r}. It has {choices}.")
-    return model.signatures[name]
+    if name is not None and name not in model.signatures:
+        raise ModelError(f"The model has no signature {name!r}. It has {_signatures(model)}.")
+    return 0 if name is None else model.signatures[name]
+
+
+def _signatures(model: Model) -> str:
+    return ", ".join(map(repr, model.signatures)) or "none"
+
+
+def _operators(model: Model, main: Subgraph) -> tuple[OperatorUse, ...]:
+    return tally((node.operator for node in reachable(main.nodes, model.callees)), OPERATORS.__contains__)
 
 
 def _check_supported(model: Model, main: Subgraph) -> None:
-    missing = Counter(node.operator for node in model.reachable(main.nodes) if node.operator not in OPERATORS)
-    lines = [f"  {name} (x{count}){_remedy(name)}" for name, count in sorted(missing.items())]
+    lines = [f"  {use.name} (x{use.count}){_remedy(use.name)}" for use in _operators(model, main) if not use.supported]
     if lines:
         raise UnsupportedError("\n".join(["The model uses operators that gpuc does not support:", *lines]))
     for info in main.inputs + main.outputs:
@@ -87,7 +100,16 @@ def _by_name(tensors: Sequence[TensorInfo]) -> dict[str, TensorInfo]:
 def _declared(info: TensorInfo) -> Declared:
     if len(info.signature) != len(info.shape) or min(info.shape, default=0) < -1:
         raise ModelError(f"Input {info.name!r} has the impossible shape {list(info.shape)}.")
-    return [None if -1 in (n, m) else n for n, m in zip(info.shape, info.signature, strict=True)]
+    return [None if n == -1 else n for n in _open_shape(info)]
+
+
+def _open_shape(info: TensorInfo) -> ir.Shape:
+    """With -1 wherever either of the file's two shapes has it."""
+    return tuple(-1 if info.signature[axis : axis + 1] == (-1,) else n for axis, n in enumerate(info.shape))
+
+
+def _declared_ports(tensors: Sequence[TensorInfo]) -> tuple[DeclaredPort, ...]:
+    return tuple(DeclaredPort(name, _open_shape(info), info.type) for name, info in _by_name(tensors).items())
 
 
 def _ports(tensors: dict[str, TensorInfo], values: Sequence[object]) -> tuple[ir.Port, ...]:

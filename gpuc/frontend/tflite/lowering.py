@@ -11,6 +11,7 @@ from tflite import ActivationFunctionType
 
 from gpuc import ir
 from gpuc.errors import GpucError, ModelError, UnsupportedError
+from gpuc.frontend.calls import reachable
 from gpuc.frontend.loops import Loop, LoopNode, measure
 from gpuc.frontend.tflite.integer import dynamic_range
 from gpuc.frontend.tflite.model import Model, Node, TensorInfo
@@ -67,7 +68,8 @@ class Scope:
         values = dict(zip(test.inputs + body.inputs, [*arguments, *arguments], strict=True))
 
         def wrap(node: Node) -> LoopNode:
-            hidden = [_VARIABLES] if any(n.operator in ON_RESOURCES for n in self.model.reachable([node])) else []
+            operators = {each.operator for each in reachable([node], self.model.callees)}
+            hidden = [_VARIABLES] if operators & ON_RESOURCES else []
             lower = partial(scratch.lower, node, values)
             return LoopNode([*filter(None, node.inputs), *hidden], [*node.outputs, *hidden], lower)
 

@@ -67,20 +67,9 @@ class Model:
     signatures: Mapping[str, int]
     """The index of each signature's subgraph."""
 
-    def reachable(self, nodes: Sequence[Node]) -> list[Node]:
-        """These, and those of the subgraphs that they call. Calls multiply, so too many are refused here."""
-        sizes: dict[tuple[int, int], int] = {}
-        self._count(nodes, 0, sizes)
-        return [*nodes, *(node for index in {index for index, _ in sizes} for node in self.subgraphs[index].nodes)]
-
-    def _count(self, nodes: Sequence[Node], depth: int, sizes: dict[tuple[int, int], int]) -> int:
-        check_extent(total := len(nodes), depth)
-        for index in (n for node in nodes for name, n in node.options.items() if name.endswith("subgraph_index")):
-            if 0 <= index < len(self.subgraphs):
-                if (index, depth) not in sizes:
-                    sizes[index, depth] = self._count(self.subgraphs[index].nodes, depth + 1, sizes)
-                check_extent(total := total + sizes[index, depth])
-        return total
+    def callees(self, node: Node) -> list[Sequence[Node]]:
+        indices = (n for name, n in node.options.items() if name.endswith("subgraph_index"))
+        return [self.subgraphs[n].nodes for n in indices if 0 <= n < len(self.subgraphs)]
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -92,14 +81,16 @@ _OPTIONS, _OPTIONS_2 = _names(tflite.BuiltinOptions), _names(tflite.BuiltinOptio
 _TYPES = _names(tflite.TensorType) | {19: "INT2", 20: "UINT4"}  # The last two are newer than the reader package.
 
 
-def read_model(data: bytes) -> Model:
+def read_model(data: bytes, weights: bool = True) -> Model:
+    """Without `weights`, tensors have no data and no quantization."""
     # Python's flatbuffers has no verifier, but every access that leaves the file raises.
     try:
         root = tflite.Model.GetRootAs(data)
         _check_counts(root, len(data))
         codes = [_read_code(root.OperatorCodes(n)) for n in range(root.OperatorCodesLength())]
         buffers = [_read_buffer(data, root.Buffers(n)) for n in range(root.BuffersLength())]
-        subgraphs = [_read_subgraph(data, root.Subgraphs(n), codes, buffers) for n in range(root.SubgraphsLength())]
+        graphs = map(root.Subgraphs, range(root.SubgraphsLength()))
+        subgraphs = [_read_subgraph(data, graph, codes, buffers if weights else None) for graph in graphs]
         definitions = map(root.SignatureDefs, range(root.SignatureDefsLength()))
         signatures = {
             _text(entry.SignatureKey()): range(len(subgraphs))[entry.SubgraphIndex()] for entry in definitions
@@ -145,7 +136,7 @@ def _bytes(data: bytes, inline: np.ndarray | int, offset: int, size: int) -> np.
 
 
 def _read_subgraph(
-    data: bytes, graph: tflite.SubGraph, codes: list[tuple[str, int, int]], buffers: list[np.ndarray]
+    data: bytes, graph: tflite.SubGraph, codes: list[tuple[str, int, int]], buffers: list[np.ndarray] | None
 ) -> Subgraph:
     tensors = {n: _read_tensor(n, graph.Tensors(n), buffers) for n in range(graph.TensorsLength())}
 
@@ -166,9 +157,12 @@ def _read_subgraph(
     return Subgraph(named(graph.InputsAsNumpy()), named(graph.OutputsAsNumpy()), nodes, tuple(tensors.values()))
 
 
-def _read_tensor(number: int, tensor: tflite.Tensor, buffers: list[np.ndarray]) -> TensorInfo:
+def _read_tensor(number: int, tensor: tflite.Tensor, buffers: list[np.ndarray] | None) -> TensorInfo:
     name, shape = _text(tensor.Name()), _vector(tensor.ShapeAsNumpy())
     kind = _TYPES.get(tensor.Type(), f"type {tensor.Type()}").lower()
+    signature = _vector(tensor.ShapeSignatureAsNumpy()) or shape
+    if buffers is None:
+        return TensorInfo(number, name, kind, shape, signature, None, None, np.empty(0, np.uint8), tensor.IsVariable())
     raw = buffers[index] if (index := tensor.Buffer()) else np.empty(0, np.uint8)
     values = decode(raw, kind)
     if values is not None and index and (sparsity := tensor.Sparsity()):
@@ -178,7 +172,6 @@ def _read_tensor(number: int, tensor: tflite.Tensor, buffers: list[np.ndarray]) 
     else:
         values = None
     quantization = _read_quantization(tensor.Quantization(), name, len(shape)) if "int" in kind else None
-    signature = _vector(tensor.ShapeSignatureAsNumpy()) or shape
     return TensorInfo(number, name, kind, shape, signature, quantization, values, raw, tensor.IsVariable())
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
+from gpuc.frontend.calls import check_calls, reachable
 from gpuc.frontend.tflite.lowering import Scope
 from gpuc.frontend.tflite.model import Model, Node, Subgraph, TensorInfo
 from gpuc.frontend.tflite.operators import DATA_DEPENDENT, OPERATORS
@@ -85,7 +86,8 @@ class _Walk:
         self._stand_in([*subgraph.inputs, *(info for info in subgraph.tensors if info.variable)])
 
     def lower(self, node: Node) -> None:
-        nodes = self._scope.model.reachable([node])
+        check_calls([node], self._scope.model.callees)
+        nodes = reachable([node], self._scope.model.callees)
         for each in nodes:
             # The interpreter owns a resource variable, and shows a delegate nothing of it.
             if each.operator not in OPERATORS or each.operator in ON_RESOURCES:
