@@ -8,7 +8,8 @@ import onnx
 from onnx.backend import base
 
 import gpuc
-from gpuc.frontend.onnx import NEWEST_OPSET, NotConstantError
+from gpuc.frontend.constants import NotConstantError
+from gpuc.frontend.onnx import NEWEST_OPSET
 
 Inputs = np.ndarray | Sequence[Any] | Mapping[str, Any]
 

@@ -64,6 +64,30 @@ def a_shape_from_a_huge_sum():
     return onnx_with(lambda m, x: m.Reshape(x, m.ReduceMax(m.Tile(np.ones(3, np.int64), [1 << 29]))))
 
 
+def many_ones(m):
+    return m.Expand(np.ones(1, np.int64), [1 << 20])
+
+
+@bomb("Expand node .* list of 1,048,576 lengths or axes, and takes at most 64")
+def a_computed_shape_of_a_million_axes():
+    return onnx_with(lambda m, x: m.Expand(x, many_ones(m)))
+
+
+@bomb("Split node .* list of 1,048,576 lengths or axes, and takes at most 1")
+def a_split_with_more_parts_than_outputs():
+    return onnx_with(lambda m, x: m.Split(x, many_ones(m)), [1 << 20])
+
+
+@bomb("SplitToSequence: .* more than 8,192 steps")
+def a_sequence_of_a_million_parts():
+    return onnx_with(lambda m, x: m.SequenceAt(m.SplitToSequence(x, many_ones(m)), 0), [1 << 20])
+
+
+@bomb("Det: .* more than 8,192 steps")
+def a_huge_determinant():
+    return onnx_with(lambda m, x: m.Det(x), [9000, 9000])
+
+
 @bomb("Concat node .* limit is 2,147,483,647 elements")
 def a_constant_that_doubles():
     def make(m, x):
@@ -160,6 +184,20 @@ def a_huge_tflite_input():
 def a_huge_fill():
     m = Builder()
     m.op("ADD", m.input(1), m.op("FILL", [1 << 30, 1 << 30], 1.0))
+    return m.build()
+
+
+@bomb("PAD .* list of 2,097,152 lengths or axes, and takes at most 64")
+def a_million_paddings():
+    m = Builder()
+    m.op("PAD", m.input(1), m.op("FILL", [1 << 20, 2], 1, to=np.int32))
+    return m.build()
+
+
+@bomb("SPLIT_V .* list of 1,048,576 lengths or axes, and takes at most 1")
+def a_tflite_split_with_more_parts_than_outputs():
+    m = Builder()
+    m.op("SPLIT_V", m.feed(noise(1), shape=(1 << 20,)), m.op("FILL", [1 << 20], 1, to=np.int32), 0)
     return m.build()
 
 

@@ -11,6 +11,8 @@ from gpuc.errors import ModelError, UnsupportedError
 MAX_ELEMENTS = (1 << 31) - 1
 """Of a tensor, since shaders index with 32-bit integers."""
 MAX_RANK = 16
+MAX_LIST = 4 * MAX_RANK
+"""Of an operand that has an entry or two for each axis."""
 MAX_NODES = 250_000
 """With functions inlined and loops unrolled."""
 MAX_NESTING = 24
@@ -123,8 +125,14 @@ def check_steps(steps: int) -> None:
         raise UnsupportedError(f"it takes more than {MAX_STEPS:,} steps, which is too many to unroll")
 
 
+def count_parts(parts: int) -> None:
+    """Of a tensor that is cut into more than the file lists."""
+    check_steps(parts)
+    count_nodes(parts)
+
+
 def count_steps(steps: int) -> None:
-    """Of a recurrent layer, whose cell is about eight nodes."""
+    """Of an operator that unrolls itself, such as a recurrent layer. A step is about eight nodes."""
     check_steps(steps)
     count_nodes(8 * steps)
 

@@ -8,7 +8,7 @@ import numpy as np
 from gpuc import ir
 from gpuc.errors import ModelError
 from gpuc.ir import Expr, Tensor
-from gpuc.ir.limits import check_steps, count_nodes
+from gpuc.ir.limits import count_parts
 
 
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
@@ -50,8 +50,7 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def unstack(x: Tensor, axis: int = 0) -> list[Tensor]:
-    check_steps(parts := x.shape[ir.normalize_axis(axis, x.rank)])
-    count_nodes(parts)
+    count_parts(parts := x.shape[ir.normalize_axis(axis, x.rank)])
     return [squeeze(part, axis) for part in split(x, [1] * parts, axis)]
 
 

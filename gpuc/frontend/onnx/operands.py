@@ -1,6 +1,6 @@
 """What operators use to read their operands."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -9,7 +9,9 @@ import onnx
 
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
+from gpuc.frontend.constants import NotConstantError, as_list
 from gpuc.ir import Tensor
+from gpuc.ir.limits import MAX_LIST
 from gpuc.ops.movement import move_axis
 
 Value = Tensor | list[Tensor] | None
@@ -24,14 +26,6 @@ Operator = Callable[..., Any]
 Option = TypeVar("Option")
 
 
-class NotConstantError(UnsupportedError):
-    """A shape depends on the values of the model's `inputs`."""
-
-    def __init__(self, message: str, inputs: Iterable[str] = ()) -> None:
-        super().__init__(message)
-        self.inputs = frozenset(inputs)
-
-
 def known(x: Tensor | Sequence[float] | float) -> np.ndarray:
     """The value of an operand that decides a shape."""
     if not isinstance(x, Tensor):
@@ -42,12 +36,8 @@ def known(x: Tensor | Sequence[float] | float) -> np.ndarray:
     raise NotConstantError(f"its shape depends on the values of {', '.join(map(repr, inputs))}", inputs)
 
 
-def ints(x: Ints | None) -> list[int]:
-    if x is None:
-        return []
-    values = known(x)
-    ir.reserve(values.size, 8)  # As Python's numbers.
-    return [int(n) for n in values.flat]
+def ints(x: Ints | None, most: int = MAX_LIST) -> list[int]:
+    return [] if x is None else [int(n) for n in as_list(known(x), most)]
 
 
 def integer(x: Tensor | int) -> int:

@@ -31,7 +31,7 @@ from gpuc.frontend.tflite.values import (
 )
 from gpuc.frontend.tflite.variables import ON_RESOURCES, Variables
 from gpuc.ir import Tensor
-from gpuc.ir.limits import check_size, count_nodes
+from gpuc.ir.limits import check_size, count_nodes, spend
 from gpuc.ops.math import clip
 
 _ACTIVATION = "fused_activation_function"
@@ -54,6 +54,7 @@ class Scope:
         """A subgraph's results, and all of its values."""
         subgraph = self.model.subgraphs[index]
         count_nodes(len(subgraph.nodes))
+        spend(len(arguments))
         values = dict(zip(subgraph.inputs, arguments, strict=True))
         for node in subgraph.nodes:
             self.lower(node, values)

@@ -8,6 +8,7 @@ import numpy as np
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.calls import check_calls, reachable
+from gpuc.frontend.constants import NotConstantError
 from gpuc.frontend.tflite.lowering import Scope
 from gpuc.frontend.tflite.model import Model, Node, Subgraph, TensorInfo
 from gpuc.frontend.tflite.operators import DATA_DEPENDENT, OPERATORS
@@ -36,7 +37,7 @@ def survey(model: Model, subgraph: Subgraph, shape_of: ShapeOf) -> Survey:
     for position, node in enumerate(subgraph.nodes):
         try:
             if not unsized.isdisjoint(node.inputs):
-                raise UnsupportedError(f"{node.label}: the shape of an operand is data-dependent")
+                raise NotConstantError(f"{node.label}: the shape of an operand is data-dependent")
             walk.lower(node)
             if weights.issuperset(filter(None, node.inputs)):
                 constant.add(position)
@@ -44,7 +45,7 @@ def survey(model: Model, subgraph: Subgraph, shape_of: ShapeOf) -> Survey:
         except ModelError as error:
             refusals[position] = str(error)
             walk.skip(node)
-            if node.operator in DATA_DEPENDENT or "data-dependent" in str(error):
+            if isinstance(error, NotConstantError):
                 unsized.update(node.outputs)
     return Survey(refusals, constant)
 
@@ -91,7 +92,8 @@ class _Walk:
         for each in nodes:
             # The interpreter owns a resource variable, and shows a delegate nothing of it.
             if each.operator not in OPERATORS or each.operator in ON_RESOURCES:
-                raise UnsupportedError(f"{node.label}: gpuc does not take {each.operator} from an interpreter")
+                kind = NotConstantError if any(n.operator in DATA_DEPENDENT for n in nodes) else UnsupportedError
+                raise kind(f"{node.label}: gpuc does not take {each.operator} from an interpreter")
         if any(info and info.variable for each in nodes[1:] for info in each.inputs):
             raise UnsupportedError(f"{node.label}: a subgraph that it calls has variables")
         self._scope.lower(node, self.values)

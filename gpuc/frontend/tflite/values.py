@@ -7,9 +7,11 @@ import numpy as np
 from gpuc import ir
 from gpuc.artifact.records import Quantization
 from gpuc.errors import UnsupportedError
+from gpuc.frontend.constants import NotConstantError, as_list
 from gpuc.frontend.tflite.model import TensorInfo
 from gpuc.frontend.tflite.weights import DTYPES
 from gpuc.ir import Tensor
+from gpuc.ir.limits import MAX_LIST
 from gpuc.ops.quantization import dequantize, quantize
 
 
@@ -72,14 +74,12 @@ def zero_of(info: TensorInfo) -> int:
 def known(x: Tensor, what: str) -> np.ndarray:
     """The value of an operand that must be fixed when the model is compiled."""
     if (value := ir.value_of(x, needed=True)) is None:
-        raise UnsupportedError(f"its {what} must be known when the model is compiled, but is data-dependent")
+        raise NotConstantError(f"its {what} must be known when the model is compiled, but is data-dependent")
     return value
 
 
-def integers(x: Tensor, what: str) -> list[int]:
-    values = known(x, what)
-    ir.reserve(values.size, 8)  # As Python's numbers.
-    return [int(n) for n in values.flat]
+def integers(x: Tensor, what: str, most: int = MAX_LIST) -> list[int]:
+    return [int(n) for n in as_list(known(x, what), most)]
 
 
 def integer(x: Tensor, what: str) -> int:

@@ -10,7 +10,7 @@ from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
 from gpuc.frontend.onnx.operands import Value, integer, ints, known
 from gpuc.ir import Tensor
-from gpuc.ir.limits import check_steps, count_nodes, unrolling
+from gpuc.ir.limits import count_parts, unrolling
 from gpuc.ops.movement import gather, split, squeeze, stack, unstack
 
 UNDECIDED = "gpuc compiles it only where constants decide it, not the data"
@@ -108,10 +108,10 @@ def concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: int = 0
 
 def split_to_sequence(x: Tensor, lengths: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
     if lengths is not None and lengths.rank:
-        return split(x, ints(lengths), axis)
+        count_parts(lengths.size)
+        return split(x, ints(lengths, lengths.size), axis)
     extent, length = x.shape[ir.normalize_axis(axis, x.rank)], 1 if lengths is None else integer(lengths)
-    check_steps(extent // length)
-    count_nodes(extent // length)
+    count_parts(extent // length)
     parts = split(x, [min(length, extent - start) for start in range(0, extent, length)], axis)
     return [squeeze(part, axis) for part in parts] if lengths is None and not keepdims else parts
 

@@ -7,6 +7,7 @@ from gpuc import ir
 from gpuc.errors import ModelError
 from gpuc.frontend.onnx.operands import full
 from gpuc.ir import Tensor
+from gpuc.ir.limits import count_steps
 from gpuc.ops.math import matmul
 from gpuc.ops.movement import gather_elements, iota, move_axis, slice_axes
 from gpuc.ops.order import arg_extreme
@@ -38,6 +39,7 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
 def det(x: Tensor) -> Tensor:
     """Gaussian elimination with partial pivoting."""
     batch, first, rest = x.shape[:-2], slice(1), slice(1, None)
+    count_steps(x.shape[-1])
     result = full((*batch, 1, 1), 1, x.dtype)
     for n in range(x.shape[-1], 0, -1):
         chosen = arg_extreme("max", ir.apply("abs", slice_axes(x, {-1: first})), -2)

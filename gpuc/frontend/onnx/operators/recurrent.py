@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from gpuc import ir
-from gpuc.frontend.onnx.operands import choose, full, ints
+from gpuc.frontend.onnx.operands import choose, full, known
 from gpuc.frontend.onnx.operators import pointwise
 from gpuc.ir import Tensor
 from gpuc.ir.limits import count_steps
@@ -132,7 +132,7 @@ def _unroll(
     x = move_axis(x, layout, 0)
     (steps, batch, _), (directions, width, hidden) = x.shape, r.shape
     count_steps(steps)
-    if sequence_lens is not None and sequence_lens.static and min(ints(sequence_lens)) >= steps:
+    if sequence_lens is not None and sequence_lens.static and known(sequence_lens).min() >= steps:
         sequence_lens = None
     zeros = full((directions, batch, hidden), 0, x.dtype)
     starts = [unstack(zeros if state is None else move_axis(state, layout, 0)) for state in initial]

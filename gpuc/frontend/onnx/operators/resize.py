@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import ModelError
+from gpuc.frontend.constants import as_list
 from gpuc.frontend.onnx.operands import along, choose, ints, known
 from gpuc.ir import Tensor
 from gpuc.ops.math import clip
@@ -73,7 +74,7 @@ def resize(
     transform, cropping = coordinate_transformation_mode, coordinate_transformation_mode == "tf_crop_and_resize"
     axes = [ir.normalize_axis(axis, x.rank) for axis in axes or range(x.rank)]
     lengths = _lengths([x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
-    regions = known(roi).reshape(2, -1).T.tolist() if cropping and roi is not None else [()] * len(axes)
+    regions = np.reshape(as_list(known(roi)), (2, -1)).T.tolist() if cropping and roi is not None else [()] * len(axes)
     resized = {axis: _Axis(*n, *region) for axis, n, region in zip(axes, lengths, regions, strict=True)}
 
     def taps(axis: _Axis) -> Taps:
@@ -118,7 +119,7 @@ def _lengths(
             factors = [pick(factors)] * len(factors)
             new = [int(n * factors[0] + 0.5) for n in old]
     else:
-        factors = [] if scales is None else known(scales).tolist()
+        factors = [] if scales is None else as_list(known(scales))
         new = [int(np.float32(n) * np.float32(factor)) for n, factor in zip(old, factors, strict=False)]
     if len(factors) != len(old) or min(factors) <= 0:
         raise ModelError(f"it needs {len(old)} positive scales or sizes")

@@ -90,7 +90,7 @@ def concat(*inputs: Tensor, axis: int) -> Tensor:
 def split(x: Tensor, split: Ints | None = None, *, axis: int = 0, num_outputs: int) -> tuple[Tensor, ...]:
     extent = x.shape[ir.normalize_axis(axis, x.rank)]
     ends = np.minimum(np.arange(num_outputs + 1) * -(-extent // num_outputs), extent)
-    return tuple(movement.split(x, ints(split) or np.diff(ends).tolist(), axis))
+    return tuple(movement.split(x, ints(split, num_outputs) or np.diff(ends).tolist(), axis))
 
 
 def strided_slice(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpuc import ir
 from gpuc.errors import ModelError, UnsupportedError
+from gpuc.frontend.constants import NotConstantError
 from gpuc.frontend.tflite.operators.base import stored
 from gpuc.frontend.tflite.values import Resource, Value
 from gpuc.ir import Tensor
@@ -32,7 +33,7 @@ def if_(
     results: list[Value] = []
     for a, b in zip(*branches, strict=True):
         if not (isinstance(a, Tensor) and isinstance(b, Tensor) and a.shape == b.shape):
-            raise UnsupportedError("the shape of its result is data-dependent")
+            raise NotConstantError("the shape of its result is data-dependent")
         results.append(ir.apply("where", ir.reshape(condition, ()), a, b))
     return results
 

@@ -28,8 +28,8 @@ def split(axis: Tensor, x: Tensor, *, node: Node) -> list[Tensor]:
     return movement.split(x, [x.shape[along] // parts] * parts, along)
 
 
-def split_v(x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
-    along, lengths = integer(axis, "axis"), integers(sizes, "list of sizes")
+def split_v(x: Tensor, sizes: Tensor, axis: Tensor, *, node: Node) -> list[Tensor]:
+    along, lengths = integer(axis, "axis"), integers(sizes, "list of sizes", len(node.outputs))
     return movement.split(x, [x.shape[along] - sum(lengths) - 1 if n == -1 else n for n in lengths], along)
 
 
@@ -104,7 +104,8 @@ def _spread(x: Tensor, steps: list[int], value: Tensor) -> Tensor:
 
 
 def _pairs(paddings: Tensor) -> list[tuple[int, int]]:
-    return [(before, after) for before, after in known(paddings, "padding").reshape(-1, 2).tolist()]
+    amounts = integers(paddings, "padding")
+    return list(zip(amounts[::2], amounts[1::2], strict=True))
 
 
 def space_to_batch_nd(x: Tensor, block_shape: Tensor, paddings: Tensor, *, zero: int = 0) -> Tensor:
