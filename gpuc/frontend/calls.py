@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from gpuc.ir.limits import check_extent
+from gpuc.ir.limits import check_nesting, check_nodes
 
 Node = TypeVar("Node")
 Callees = Callable[[Node], Iterable[Sequence[Node]]]
@@ -16,10 +16,11 @@ def check_calls(nodes: Sequence[Node], callees: Callees[Node]) -> None:
 
     def size(graph: Sequence[Node], depth: int) -> int:
         if (id(graph), depth) not in sizes:
-            check_extent(total := len(graph), depth)
+            check_nodes(total := len(graph))
+            check_nesting(depth)
             for node in graph:
                 for callee in callees(node):
-                    check_extent(total := total + size(callee, depth + 1))
+                    check_nodes(total := total + size(callee, depth + 1))
             sizes[id(graph), depth] = total, graph  # Holding on to it keeps the id its own.
         return sizes[id(graph), depth][0]
 

@@ -100,11 +100,14 @@ def check_work(work: int, largest_tensor: int) -> None:
     check_size("A tensor within the model", [largest_tensor])
 
 
-def check_extent(nodes: int, depth: int = 0) -> None:
+def check_nodes(nodes: int) -> None:
     if nodes > MAX_NODES:
         raise ModelError(
             f"The model has more than {MAX_NODES:,} nodes, once calls are inlined and loops unrolled. Split it."
         )
+
+
+def check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
         raise ModelError(f"The model nests subgraphs and functions more than {MAX_NESTING} deep. Inline some.")
 
@@ -117,7 +120,7 @@ def count_nodes(nodes: int) -> None:
     total = counts.nodes
     for start, steps in reversed(counts.loops):
         total += (total - start) * steps
-    check_extent(total)
+    check_nodes(total)
 
 
 def check_steps(steps: int) -> None:

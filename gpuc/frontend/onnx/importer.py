@@ -18,8 +18,8 @@ from gpuc.frontend.constants import NotConstantError
 from gpuc.frontend.loops import Loop, LoopNode, measure
 from gpuc.frontend.onnx import registry
 from gpuc.frontend.onnx.nodes import Functions, domain_of, in_order, inner_nodes, operator_of, reads
-from gpuc.frontend.onnx.operands import Value
-from gpuc.frontend.onnx.operators.control import Subgraph, decided
+from gpuc.frontend.onnx.operands import Value, decided
+from gpuc.frontend.onnx.operators.control import Subgraph
 from gpuc.frontend.onnx.schemas import check_against_schema, standard_body
 from gpuc.frontend.onnx.weights import Weights
 from gpuc.ir.limits import MAX_STEPS, check_size, count_nodes, spend

@@ -18,7 +18,7 @@ from gpuc.frontend.onnx.schemas import NEWEST_OPSET
 from gpuc.frontend.onnx.weights import Weights
 from gpuc.frontend.request import Declared, Request
 from gpuc.frontend.surveys import DeclaredPort, Survey, tally
-from gpuc.ir.limits import check_extent
+from gpuc.ir.limits import check_nesting
 from gpuc.mistakes import explain_mistake
 
 _IR_VERSION_TAG = 0x08
@@ -55,7 +55,7 @@ def _parse(data: bytes) -> onnx.ModelProto:
     if mistake := explain_mistake(data):
         raise ModelError(f"This is not a .tflite or .onnx model: {mistake}.")
     if "Depth" in problem:  # Protobuf stops at 100 levels, and a subgraph takes three.
-        check_extent(0, depth=100 // 3)
+        check_nesting(100 // 3)
     if data[0] == _IR_VERSION_TAG:
         raise ModelError("The ONNX model is truncated or damaged. Download or export it again.")
     raise ModelError("This is not a .tflite or .onnx model. Export the model to one of those formats.")

@@ -25,6 +25,8 @@ Operator = Callable[..., Any]
 
 Option = TypeVar("Option")
 
+UNDECIDED = "gpuc compiles it only where constants decide it, not the data"
+
 
 def known(x: Tensor | Sequence[float] | float) -> np.ndarray:
     """The value of an operand that decides a shape."""
@@ -34,6 +36,13 @@ def known(x: Tensor | Sequence[float] | float) -> np.ndarray:
         return value
     inputs = sorted(y.op.name for y in ir.ancestors([x]) if isinstance(y.op, ir.Input))
     raise NotConstantError(f"its shape depends on the values of {', '.join(map(repr, inputs))}", inputs)
+
+
+def decided(x: Tensor) -> np.ndarray:
+    """The value of an operand that decides a path through the model, or which elements are kept."""
+    if not x.static:
+        raise UnsupportedError(UNDECIDED)
+    return known(x)
 
 
 def ints(x: Ints | None, most: int = MAX_LIST) -> list[int]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuc import ir
 from gpuc.errors import UnsupportedError
-from gpuc.frontend.onnx.operands import Operator, in_float32
+from gpuc.frontend.onnx.operands import UNDECIDED, Operator, in_float32
 from gpuc.frontend.onnx.operators import (
     control,
     fused,
@@ -22,6 +22,7 @@ from gpuc.frontend.onnx.operators import (
     reductions,
     resize,
     sampling,
+    sequences,
     shapes,
     signal,
     windows,
@@ -196,22 +197,22 @@ OPERATORS: dict[str, Operator | Mapping[int, Operator]] = {
     "RNN": recurrent.rnn,
     "STFT": signal.stft,
     # What constants must decide: control flow, selections, sequences and optionals.
-    "Compress": control.compress,
-    "ConcatFromSequence": control.concat_from_sequence,
+    "Compress": indexing.compress,
+    "ConcatFromSequence": sequences.concat_from_sequence,
     "If": control.branch,
     "Loop": control.loop,
-    "NonZero": control.non_zero,
+    "NonZero": indexing.non_zero,
     "Optional": lambda x=None, *, type=None: x,
-    "OptionalGetElement": control.optional_get_element,
+    "OptionalGetElement": sequences.optional_get_element,
     "OptionalHasElement": lambda x=None: ir.constant(x is not None),
     "Scan": {9: control.scan},
-    "SequenceAt": control.sequence_at,
+    "SequenceAt": sequences.sequence_at,
     "SequenceConstruct": lambda *inputs: list(inputs),
     "SequenceEmpty": lambda *, dtype=None: [],
-    "SequenceErase": control.sequence_erase,
-    "SequenceInsert": control.sequence_insert,
+    "SequenceErase": sequences.sequence_erase,
+    "SequenceInsert": sequences.sequence_insert,
     "SequenceLength": lambda sequence: ir.constant(len(sequence), np.int64),
-    "SplitToSequence": control.split_to_sequence,
+    "SplitToSequence": sequences.split_to_sequence,
     # Quantization.
     "ConvInteger": quantized.conv_integer,
     "DequantizeLinear": quantized.dequantize_linear,
@@ -283,7 +284,7 @@ FUNCTIONS = frozenset(
 
 REFUSED = {
     **dict.fromkeys(["NonMaxSuppression", "Unique"], "its shape depends on the data"),
-    **dict.fromkeys(["Compress", "If", "Loop", "NonZero"], control.UNDECIDED),
+    **dict.fromkeys(["Compress", "If", "Loop", "NonZero"], UNDECIDED),
     **dict.fromkeys(
         ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"],
         "it draws random numbers",

@@ -15,7 +15,7 @@ from gpuc.artifact.records import Quantization
 from gpuc.errors import GpucError, ModelError, UnsupportedError
 from gpuc.frontend.tflite.weights import decode, densify
 from gpuc.ir import Shape, reserve
-from gpuc.ir.limits import check_extent
+from gpuc.ir.limits import check_nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +112,7 @@ def _check_counts(root: tflite.Model, size: int) -> None:
         tables += 1 + graph.OperatorsLength() + graph.TensorsLength()
         if tables > size // 4:
             raise ValueError("it lists more tables than it has room for")
-        check_extent(nodes)
+        check_nodes(nodes)
 
 
 def _read_code(code: tflite.OperatorCode) -> tuple[str, int, int]:

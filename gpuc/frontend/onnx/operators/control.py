@@ -1,4 +1,4 @@
-"""Branches, loops, selections and sequences, all of which constants must decide, so that none is left at run time."""
+"""Branches and loops, which constants must decide, so that none is left at run time."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -7,13 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuc import ir
-from gpuc.errors import ModelError, UnsupportedError
-from gpuc.frontend.onnx.operands import Value, integer, ints, known
+from gpuc.frontend.onnx.operands import Value, decided
 from gpuc.ir import Tensor
-from gpuc.ir.limits import count_parts, unrolling
-from gpuc.ops.movement import gather, split, squeeze, stack, unstack
-
-UNDECIDED = "gpuc compiles it only where constants decide it, not the data"
+from gpuc.ir.limits import unrolling
+from gpuc.ops.movement import stack, unstack
 
 
 @dataclass(frozen=True)
@@ -22,22 +19,6 @@ class Subgraph:
     """Takes its inputs, and gives its outputs."""
     measure: Callable[..., int]
     """As a loop's body: takes the most steps allowed and the first step's inputs, and gives the number of steps."""
-
-
-def decided(x: Tensor) -> np.ndarray:
-    if not x.static:
-        raise UnsupportedError(UNDECIDED)
-    return known(x)
-
-
-def non_zero(x: Tensor) -> Tensor:
-    """PyTorch writes `arange` with this before opset 11."""
-    return ir.constant(np.nonzero(np.atleast_1d(decided(x))), np.int64)
-
-
-def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    chosen = squeeze(non_zero(condition), 0)
-    return gather(ir.reshape(x, [x.size]), chosen, 0) if axis is None else gather(x, chosen, axis)
 
 
 def branch(cond: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
@@ -85,38 +66,3 @@ def scan(
         stack(directed(parts, scan_output_directions, n), axis(scan_output_axes, n))
         for n, parts in enumerate(zip(*scanned, strict=True))
     )
-
-
-def sequence_at(sequence: list[Tensor], position: Tensor) -> Tensor:
-    return sequence[decided(position).item()]
-
-
-def sequence_insert(sequence: list[Tensor], tensor: Tensor, position: Tensor | None = None) -> list[Tensor]:
-    at = len(sequence) if position is None else decided(position).item()
-    return [*sequence[:at], tensor, *sequence[at:]]
-
-
-def sequence_erase(sequence: list[Tensor], position: Tensor | None = None) -> list[Tensor]:
-    rest = list(sequence)
-    del rest[-1 if position is None else decided(position).item()]
-    return rest
-
-
-def concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
-    return stack(sequence, axis) if new_axis else ir.concat(sequence, axis)
-
-
-def split_to_sequence(x: Tensor, lengths: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
-    if lengths is not None and lengths.rank:
-        count_parts(lengths.size)
-        return split(x, ints(lengths, lengths.size), axis)
-    extent, length = x.shape[ir.normalize_axis(axis, x.rank)], 1 if lengths is None else integer(lengths)
-    count_parts(extent // length)
-    parts = split(x, [min(length, extent - start) for start in range(0, extent, length)], axis)
-    return [squeeze(part, axis) for part in parts] if lengths is None and not keepdims else parts
-
-
-def optional_get_element(x: Value) -> Value:
-    if x is None:
-        raise ModelError("its input is absent")
-    return x

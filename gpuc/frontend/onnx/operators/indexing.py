@@ -1,11 +1,11 @@
-"""Operators whose indices may be known only at run time."""
+"""Operators that pick or place elements by index, or by a mask."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from gpuc import ir
-from gpuc.frontend.onnx.operands import along, choose, full, integer
+from gpuc.frontend.onnx.operands import along, choose, decided, full, integer
 from gpuc.ir import Tensor
 from gpuc.ops import movement, scatter
 from gpuc.ops.movement import iota
@@ -17,6 +17,16 @@ def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 def gather_elements(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return movement.gather_elements(data, indices, axis)
+
+
+def non_zero(x: Tensor) -> Tensor:
+    """PyTorch writes `arange` with this before opset 11."""
+    return ir.constant(np.nonzero(np.atleast_1d(decided(x))), np.int64)
+
+
+def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    chosen = movement.squeeze(non_zero(condition), 0)
+    return gather(ir.reshape(x, [x.size]), chosen) if axis is None else gather(x, chosen, axis=axis)
 
 
 def scatter_elements(

@@ -161,7 +161,7 @@ def qlinear(operator: Operator, operands: int = 1) -> Operator:
 def either_layout(pool: Operator) -> Operator:
     def operator(x: Tensor, *, channels_last: int = 0, **attributes: Any) -> Tensor:
         if channels_last:
-            return windows.channels_last(pool(windows.channels_first(x), **attributes))
+            return move_axis(pool(move_axis(x, -1, 1), **attributes), 1, -1)
         return pool(x, **attributes)
 
     return operator

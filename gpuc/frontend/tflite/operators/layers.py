@@ -130,17 +130,17 @@ def _step(extent: int, resized: int, align_corners: bool) -> float:
     return (extent - 1) / (resized - 1) if align_corners and resized > 1 else extent / resized
 
 
-def _image(x: Tensor, weights: Tensor) -> int:
+def _image_size(x: Tensor, weights: Tensor) -> int:
     return x.size // x.shape[0]
 
 
 OPERATORS = {
     "AVERAGE_POOL_2D": Operator(average_pool_2d, integer=average),
     "BATCH_MATMUL": Operator(batch_matmul, integer=product, dynamic=lambda x, _: x.shape[-1]),
-    "CONV_2D": Operator(conv_2d, integer=product, dynamic=_image, hybrid=True),
+    "CONV_2D": Operator(conv_2d, integer=product, dynamic=_image_size, hybrid=True),
     "CONV_3D": Operator(convolve),
     "CONV_3D_TRANSPOSE": Operator(transpose_conv),
-    "DEPTHWISE_CONV_2D": Operator(depthwise_conv_2d, integer=product, dynamic=_image),
+    "DEPTHWISE_CONV_2D": Operator(depthwise_conv_2d, integer=product, dynamic=_image_size),
     "FULLY_CONNECTED": Operator(fully_connected, integer=product, dynamic=lambda _, w: w.shape[-1], hybrid=True),
     "L2_NORMALIZATION": Operator(l2_normalization),
     "L2_POOL_2D": Operator(l2_pool_2d),
@@ -150,5 +150,5 @@ OPERATORS = {
     "RESIZE_BILINEAR": Operator(resize_bilinear, integer=interpolation),
     "RESIZE_NEAREST_NEIGHBOR": moved(resize_nearest_neighbor),
     "SOFTMAX": Operator(softmax),
-    "TRANSPOSE_CONV": Operator(transpose_conv, integer=partial(product, first=1), dynamic=_image),
+    "TRANSPOSE_CONV": Operator(transpose_conv, integer=partial(product, first=1), dynamic=_image_size),
 }
