@@ -9,6 +9,7 @@ from gpuc import ir
 from gpuc.ir.pointwise import POINTWISE
 
 _JUMPS = {"round", "floor", "ceil", "trunc", "sign", "floor_div", "mod", "fmod", "to_int", "to_bool"}
+_HUGE = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, order=True)
@@ -30,7 +31,8 @@ class Tolerance:
         """
         if not want.size:
             return 0
-        got, want = got.astype(np.float64), want.astype(np.float64)
+        # A runtime may mask with the largest float where the specification has an infinity.
+        got, want = (np.where(np.abs(x) >= _HUGE, np.copysign(np.inf, x), x) for x in map(np.float64, (got, want)))
         quantized = self.jumps and dtype.kind in "iu" and dtype.itemsize <= 2
         with np.errstate(all="ignore"):
             gaps = np.where((got == want) | (np.isnan(got) & np.isnan(want)), 0, np.abs(got - want))

@@ -208,3 +208,11 @@ def test_a_check_that_cannot_run_fails(saved, monkeypatch):
     assert "No such file" in failures(model.to_bytes(), source=source.parent / "gone")["source"]
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "pip install onnxruntime" in failures(model.to_bytes(), source=source)["outputs"]
+
+
+def test_a_mask_of_infinities_agrees_with_one_of_the_largest_floats(saved):
+    m = Model(opset=23)
+    q, k, v = (m.input(noise(1, 2, 4, 8, seed=n)) for n in range(3))
+    y, _, _, scores = m.Attention(q, k, v, is_causal=1, qk_matmul_output_mode=2, outputs=4)
+    model, source = saved(m.bytes(y, scores))
+    assert not failures(model.to_bytes(), source=source)
