@@ -16,8 +16,8 @@ BUILTIN_DELEGATE = 51
 ALLOW_DYNAMIC_TENSORS = 1
 """With this flag, LiteRT does not prepare its own kernels for claimed nodes, and it may have none for a custom one."""
 AFFINE = 1
-MAPPED = 1
-"""The allocation type of weights."""
+MAPPED, IN_ARENA = 1, 2
+"""The allocation types of weights, and of what LiteRT places itself."""
 TYPES = {
     "float32": 1,
     "int32": 2,

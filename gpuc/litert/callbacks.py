@@ -58,9 +58,10 @@ def _init(address: int, pointer: Any, length: int) -> int:
     return handle
 
 
-def _free(address: int, handle: int, forget: Callable[..., object] = _kernels.pop) -> None:
-    """An interpreter's finalizer calls this, even once this module is gone, so the kernel is only dropped."""
-    forget(handle, None)
+def _free(address: int, handle: int, forget: Callable[..., Kernel | None] = _kernels.pop) -> None:
+    """An interpreter's finalizer calls this, even once this module is gone, so the session is only dropped."""
+    if kernel := forget(handle, None):
+        kernel.end_loans()
 
 
 _CLAIM = abi.Prepare(_reporting(_claim))

@@ -29,6 +29,9 @@ class Delegate:
     The options are the fields of `Options`. `device` and `context` are as for a Session.
     """
 
+    _may_move_inputs = True
+    """Python's interpreter looks up a tensor's address at each use, and refuses to invoke while a view is held."""
+
     def __init__(
         self, model_path: StrPath, *, device: str | None = None, context: Context | None = None, **options: Any
     ) -> None:
@@ -109,7 +112,9 @@ class Delegate:
         operators = tuple(subgraph.nodes[n].operator for n in nodes)
         fed = tuple(n for n in inputs if n >= 0 and not subgraph.tensors[n].raw.size)
         partition = Partition(self._claiming, tuple(nodes), operators, fed, tuple(outputs))
-        kernel = Kernel(partition, self._compiler, self.context, self._controls)
+        # A node on the CPU may have LiteRT plan its arena anew in mid-run, which would lose a moved input's values.
+        lends = self._may_move_inputs and not self._claiming and len(nodes) == len(subgraph.nodes)
+        kernel = Kernel(partition, self._compiler, self.context, self._controls, lends)
         self._kernels = [each for each in self._kernels if each()] + [weakref.ref(kernel)]
         return kernel
 

@@ -11,6 +11,7 @@ from gpuc.artifact import Tensor
 from gpuc.errors import GpucError
 from gpuc.litert import abi
 from gpuc.litert.compiling import PartitionCompiler
+from gpuc.litert.loans import Loan
 from gpuc.litert.partitions import Partition
 from gpuc.runtime import Context, Fence, Session
 from gpuc.runtime.objects import Buffer
@@ -36,8 +37,13 @@ class Controls:
 
 
 class Kernel:
-    def __init__(self, partition: Partition, compiler: PartitionCompiler, context: Context, controls: Controls) -> None:
+    def __init__(
+        self, partition: Partition, compiler: PartitionCompiler, context: Context, controls: Controls, lends: bool
+    ) -> None:
+        """If it `lends`, the interpreter's inputs move into the session's memory after the first invocation."""
         self.partition, self._compiler, self._context, self._controls = partition, compiler, context, controls
+        self._lends = lends
+        self._loans: list[Loan] = []
         self._session: Session | None = None
         self._shapes: object = None
         self._bound: dict[str, Buffer] = {}
@@ -45,6 +51,7 @@ class Kernel:
     def prepare(self, graph: abi.Context) -> None:
         """LiteRT calls this after every resize, and after much else."""
         self._controls.check_open()
+        self.end_loans()
         subgraph = self._compiler.model.subgraphs[self.partition.subgraph]
         shapes = [graph.shape(n) for n in (*(info.index for info in subgraph.inputs), *self.partition.inputs)]
         if shapes != self._shapes or self._session is None:
@@ -52,6 +59,8 @@ class Kernel:
             compiled = self._compiler.compile(self.partition, lambda info: graph.shape(info.index))
             self._session, self._shapes, self._bound = Session(compiled, context=self._context), shapes, {}
             self._inputs, self._outputs = ([_Port(t) for t in ts] for ts in (compiled.inputs, compiled.outputs))
+            staged = self._session.staged_inputs() if self._lends else {}
+            self._loans = [Loan(graph, int(name), array) for name, array in staged.items()]
         for port in self._outputs:
             graph.resize(port.index, port.tensor.shape)
 
@@ -73,8 +82,15 @@ class Kernel:
         for port in self._outputs:
             if port.name in results:
                 port.array(tensors)[...] = results[port.name]
+        for loan in self._loans:  # Only now, since a forked child must not write to memory that its parent shares.
+            loan.renew()
+
+    def end_loans(self) -> None:
+        for loan in self._loans:
+            loan.end()
 
     def close(self) -> None:
+        self.end_loans()
         if self._session:
             self._session.close()
         self._session = None

@@ -1,18 +1,24 @@
 """A model's objects on the GPU, and the commands of one pass through them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
-from gpuc.artifact import CompiledModel, Range, Space, Tensor
+from gpuc.artifact import CompiledModel, Space, Tensor
 from gpuc.errors import InputError
 from gpuc.runtime.attachments import Attachment, unbound
 from gpuc.runtime.context import Context, Seat
 from gpuc.runtime.device import Device
-from gpuc.runtime.gl import GL_ALL_BARRIER_BITS, GL_BUFFER_UPDATE_BARRIER_BIT, GL_SHADER_STORAGE_BARRIER_BIT
+from gpuc.runtime.gl import (
+    GL_ALL_BARRIER_BITS,
+    GL_BUFFER_UPDATE_BARRIER_BIT,
+    GL_MAP_READ_BIT,
+    GL_MAP_WRITE_BIT,
+    GL_SHADER_STORAGE_BARRIER_BIT,
+)
 from gpuc.runtime.lane import Lane, check_guards, guard_words
 from gpuc.runtime.objects import Buffer, TensorObjectConverterBuilder, TensorTie
 from gpuc.runtime.places import Places
@@ -53,10 +59,10 @@ class Executor(Resource):
         super().__init__(context)
         self._gl, self._model = context.gl, model
         self.buffers: dict[Space, Buffer] = {}
-        self._capacity = 0
+        self._capacity, self._inward_access = 0, GL_MAP_WRITE_BIT
         self._stagings: dict[int, tuple[Staging, Staging]] = {}
         self._routes: dict[tuple[int, Attachments, int, bool], Route] = {}
-        self._wirings: dict[tuple[int, Attachments], tuple[list[TensorTie], Replay]] = {}
+        self._wirings: dict[tuple[int, Attachments, bool], tuple[list[TensorTie], Replay]] = {}
         self._builder = TensorObjectConverterBuilder(context)
         self.max_samples = _max_samples(model, context.device)
 
@@ -67,10 +73,9 @@ class Executor(Resource):
         self._gl.check("loading the model")
 
     def discard(self) -> None:
-        for each in [*self.buffers.values(), *(staging for pair in self._stagings.values() for staging in pair)]:
-            each.discard()
-        self._routes.clear()
-        self._wirings.clear()
+        for buffer in self.buffers.values():
+            buffer.discard()
+        self._forget_routes()
         self._builder.shared_converter.cache_clear()
         super().discard()
 
@@ -79,10 +84,16 @@ class Executor(Resource):
         key = samples, attachments, lane, carry
         return self._routes.get(key) or _remember(self._routes, key, self._make_route(*key))
 
-    def replay(
-        self, samples: int, indices: Sequence[int] | None = None, in_place: Mapping[Range, Buffer] = {}
-    ) -> Replay:
-        return Replay(self._model, self._linked, Places(self._model, self.buffers, samples, in_place), indices)
+    def replay(self, samples: int, indices: Sequence[int]) -> Replay:
+        """For timing, so with no early flush: a GPU's timer would count its waiting for the host."""
+        return Replay(self._model, self._linked, Places(self._model, self.buffers, samples, {}), indices, hurried=False)
+
+    def staged_inputs(self) -> list[np.ndarray]:
+        """Where a waited run of one sample uploads from, in memory that can be read as well."""
+        if not self._inward_access & GL_MAP_READ_BIT:
+            self._inward_access |= GL_MAP_READ_BIT
+            self._forget_routes()
+        return self.route(1).lane.inputs
 
     def try_out(self, attachment: Attachment) -> None:
         """Raises now what a run with it would, and links its shader."""
@@ -147,19 +158,25 @@ class Executor(Resource):
         if lane not in self._stagings:
             # A driver copies unmapped bytes at once, so the next `enqueue` need not wait for the GPU to take them.
             stage = partial(Staging, may_map=lane != UNWAITED)
-            self._stagings[lane] = stage(self.buffers[Space.INPUTS], False), stage(self.buffers[Space.OUTPUTS], True)
+            self._stagings[lane] = (
+                stage(self.buffers[Space.INPUTS], self._inward_access),
+                stage(self.buffers[Space.OUTPUTS], GL_MAP_READ_BIT),
+            )
         model, (inward, outward), states = self._model, self._stagings[lane], self._model.manifest.states
         fed, returned = unbound(model, attachments)
         fed += [_as_tensor(state.input_offset, state.size) for state in states if not carry]
         returned += [_as_tensor(state.output_offset, state.size) for state in states]
-        key = samples, attachments
+        hurried = lane in (WAITED, UNWAITED)  # Under `submit` the GPU has the last run to do, and flushes only cost.
+        key = samples, attachments, hurried
         ties, replay = self._wirings.get(key) or _remember(self._wirings, key, self._wire(*key))
         inputs, outputs = ([tie for tie in ties if tie.definition.access == access] for access in ("read", "write"))
-        return Route(Lane(model, samples, inward, fed, outward, returned), inputs, replay, outputs, samples, carry)
+        host_side = Lane(model, samples, inward, fed, outward, returned, hurried)
+        return Route(host_side, inputs, replay, outputs, samples, carry)
 
-    def _wire(self, samples: int, attachments: Attachments) -> tuple[list[TensorTie], Replay]:
+    def _wire(self, samples: int, attachments: Attachments, hurried: bool) -> tuple[list[TensorTie], Replay]:
         ties, in_place = wire(self._model, self.buffers, samples, attachments, self._builder)
-        return ties, self.replay(samples, in_place=in_place)
+        places = Places(self._model, self.buffers, samples, in_place)
+        return ties, Replay(self._model, self._linked, places, range(len(self._linked)), hurried)
 
     def _reserve(self, samples: int) -> None:
         if not 0 < samples <= self.max_samples:
@@ -168,13 +185,16 @@ class Executor(Resource):
             return
         # A pass that is still under way keeps its lane, and GL keeps a deleted buffer for the commands that use it.
         self._capacity = 0
-        for each in self._routes, self._wirings, self._stagings:
-            each.clear()
+        self._forget_routes()
         self.buffers = {Space.CONSTANTS: self.buffers[Space.CONSTANTS]}
         self.context.collect()  # The old ones make room.
         for space in Space.ARENA, Space.INPUTS, Space.OUTPUTS:
             self.buffers[space] = Buffer(self.context, self._model.manifest.sample_strides[space] * samples)
         self._capacity = samples
+
+    def _forget_routes(self) -> None:
+        for each in self._routes, self._wirings, self._stagings:
+            each.clear()
 
     def _carry_states(self, samples: int) -> None:
         manifest, inputs, outputs = self._model.manifest, self.buffers[Space.INPUTS], self.buffers[Space.OUTPUTS]

@@ -21,6 +21,8 @@ Outputs = dict[str, np.ndarray]
 _LANES = 3
 """One is being filled, one computed, and one read."""
 _TICK = 0.001
+_SLOW_TICK = 0.005
+"""While a stream attends to its own runs. Each waking takes the GIL from it, for as long as 60 µs."""
 _IDLE_TICKS = 50
 
 
@@ -80,9 +82,10 @@ class Flights:
 
     def _watch(self) -> None:
         while True:
-            idle = 0
+            idle = busy = 0
             while idle < _IDLE_TICKS:
-                time.sleep(_TICK)
+                time.sleep(_SLOW_TICK if busy > 2 else _TICK)
+                busy = busy + 1 if self._attended else 0
                 idle = 0 if self._open or self._attended else idle + 1
                 while not self._attended and self._land():
                     pass

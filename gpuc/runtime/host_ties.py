@@ -66,7 +66,7 @@ class _PiecewiseTie(HostTie):
             return
         for piece, start, end in self._pieces:
             self.internal[piece] = array[piece]
-            self._staging.send(start, end)
+            self._staging.send(start, end, hurried=True)
 
     def _in_threads(self, array: np.ndarray) -> None:
         copies: list[Future[None]] = []
@@ -77,14 +77,15 @@ class _PiecewiseTie(HostTie):
                 copies.append(copy)
             for copy, (_, start, end) in zip(copies, self._pieces, strict=True):
                 copy.result()
-                self._staging.send(start, end)
+                self._staging.send(start, end, hurried=True)
         finally:
             wait(copies)  # After an error the buffer may be unmapped, and nobody may still be writing it.
 
 
 def tie_input(staging: Staging, tensor: Tensor, view: np.ndarray, hurried: bool) -> HostTie:
     """If `hurried`, the GPU has nothing else to do until this input arrives."""
-    count = min(round((view.nbytes * hurried / _PIECE_BYTES) ** 0.5), _MOST_PIECES)
+    in_pieces = hurried or view.nbytes >= _THREADED_BYTES
+    count = min(round((view.nbytes / _PIECE_BYTES) ** 0.5), _MOST_PIECES) if in_pieces else 1
     return _PiecewiseTie(staging, tensor, view, count) if count > 1 else HostTie(staging, "read", tensor, view)
 
 

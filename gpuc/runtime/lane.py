@@ -22,22 +22,25 @@ class Lane:
         fed: Sequence[Tensor],
         outward: Staging,
         returned: Sequence[Tensor],
+        hurried: bool,
     ) -> None:
-        manifest, self._inward, self._outward = model.manifest, inward, outward
-        views = [_view(inward, manifest.inputs_size, samples, tensor) for tensor in fed]
-        self._inputs = [tie_input(inward, *pair, hurried=len(fed) == 1) for pair in zip(fed, views, strict=True)]
-        self._unsent = _span(inward, [tie.internal for tie in self._inputs if not tie.sends_itself])
+        manifest, self._inward, self._outward, self._hurried = model.manifest, inward, outward, hurried
+        self.inputs = [_view(inward, manifest.inputs_size, samples, tensor) for tensor in fed]
+        """Uploading one of these very arrays copies nothing, since NumPy skips an assignment to itself."""
+        pairs = zip(fed, self.inputs, strict=True)
+        self._ties = [tie_input(inward, *pair, hurried and len(fed) == 1) for pair in pairs]
+        self._unsent = _span(inward, [tie.internal for tie in self._ties if not tie.sends_itself])
         views = [_view(outward, manifest.outputs_size, samples, tensor) for tensor in returned]
         self._outputs = [HostTie(outward, "write", *pair) for pair in zip(returned, views, strict=True)]
         self._guards = guard_words(manifest, samples, outward.bytes)
         self._wanted = _span(outward, views + [words for words, _ in self._guards])
 
     def upload(self, arrays: Sequence[np.ndarray]) -> None:
-        for tie, array in zip(self._inputs, arrays, strict=True):
+        for tie, array in zip(self._ties, arrays, strict=True):
             tie.set_external_object(array)
             tie.copy_from_external_object()
         if self._unsent:
-            self._inward.send(*self._unsent)
+            self._inward.send(*self._unsent, self._hurried)
 
     def fetch(self) -> None:
         if self._wanted:

@@ -25,13 +25,14 @@ _UNIFORM_SCALARS: dict[str, tuple[str, Any]] = {
 
 
 class Replay:
-    """Issues a model's programs, or those at `indices`, for a given number of samples. The context must be entered."""
+    """Issues a model's programs at `indices`, for a given number of samples. The context must be entered."""
 
     def __init__(
-        self, model: CompiledModel, linked: Sequence[int], places: Places, indices: Sequence[int] | None = None
+        self, model: CompiledModel, linked: Sequence[int], places: Places, indices: Sequence[int], hurried: bool
     ) -> None:
+        """If `hurried`, the GPU is idle, and is set to work before all are issued."""
         self._places, context = places, places.context  # It owns the textures that the calls name.
-        steps = list(_steps(context.gl, model, linked, places, bursts_at_once(context.device), indices))
+        steps = list(_steps(context.gl, model, linked, places, bursts_at_once(context.device), indices, hurried))
         state: dict[object, Call] = {}
         self.first = [call for program in steps for call in _needed(program, state)]
         # Straight after itself, a replay finds the state that it left: most models then bind nothing at all.
@@ -71,15 +72,15 @@ def _steps(
     linked: Sequence[int],
     places: Places,
     bursts: int,
-    indices: Sequence[int] | None,
+    indices: Sequence[int],
+    hurried: bool,
 ) -> Iterator[list[_Step]]:
     """Each program's."""
     barrier = barrier_for(gl, model)
     uniforms: dict[tuple[int, Parameter], Call | None] = {}  # Equal values must make one call, to compare equal.
-    # Only a whole run is flushed early: a GPU's timer around some programs would count its waiting for the host.
-    flushes = [n for n in _FLUSH_AFTER if n < len(linked) - 4] if indices is None else []
+    flushes = [n for n in _FLUSH_AFTER if hurried and n < len(indices) - 4]
     unflushed = 0.0
-    for index, at in enumerate(range(len(linked)) if indices is None else indices):
+    for index, at in enumerate(indices):
         program, name = model.programs[at], linked[at]
         steps: list[_Step] = [("program", (gl.UseProgram, (name,)))]
         for parameter in program.parameters:

@@ -114,6 +114,16 @@ class Session(LoadedModel):
         finally:
             self._leave()
 
+    def staged_inputs(self) -> dict[str, np.ndarray]:
+        """Arrays that `run` takes with no copy, for those inputs that have one. It overwrites them with any other."""
+        self._enter()
+        try:
+            staged = self._executor.staged_inputs()
+        finally:
+            self._leave()
+        pairs = zip(self.inputs, staged, strict=False)
+        return {t.name: array for t, array in pairs if (array.shape, array.dtype) == (t.shape, t.dtype)}
+
     def reset(self) -> None:
         """Zeroes the state that a recurrent model keeps between runs."""
         with self._lock:

@@ -1,5 +1,8 @@
 """The host's copy of a model's inputs or outputs, and how it crosses the bus."""
 
+import weakref
+from contextlib import ExitStack
+
 import numpy as np
 
 from gpuc.artifact import ALIGNMENT
@@ -10,12 +13,10 @@ from gpuc.runtime.gl import (
     GL_MAP_COHERENT_BIT,
     GL_MAP_PERSISTENT_BIT,
     GL_MAP_READ_BIT,
-    GL_MAP_WRITE_BIT,
     GL_SHADER_STORAGE_BUFFER,
     GL_STREAM_READ,
 )
 from gpuc.runtime.objects import Buffer
-from gpuc.runtime.resource import Resource
 
 _TARGET = GL_SHADER_STORAGE_BUFFER
 _WORTH_FLUSHING = 128 << 10
@@ -28,38 +29,43 @@ def buffer_storage_function(device: Device) -> str | None:
     return "BufferStorageEXT" if "GL_EXT_buffer_storage" in device.limits.extensions else None
 
 
-class Staging(Resource):
-    """Every method needs the context entered.
+class Staging:
+    """Every method needs the context entered. Its GL buffer lasts for as long as any view of `bytes` does.
 
     Where it can and may, the host keeps a buffer mapped, and the GPU copies between that and its own memory. Shaders
     could use the mapped buffer itself, but their small, scattered accesses would each cross the bus.
     """
 
-    def __init__(self, buffer: Buffer, outward: bool, may_map: bool = True) -> None:
-        super().__init__(buffer.context)
-        self._gl = gl = buffer.context.gl
-        self._buffer, size = buffer.name, buffer.size or ALIGNMENT  # GL cannot map an empty buffer.
-        storage = buffer_storage_function(buffer.context.device) if may_map else None
+    def __init__(self, buffer: Buffer, access: int, may_map: bool = True) -> None:
+        """`access` has GL's bits for how the host uses the bytes. What it only writes, a driver can keep uncached."""
+        self.context, self._gl = buffer.context, buffer.context.gl
+        self._buffer, cleanup = buffer.name, ExitStack()
+        storage = buffer_storage_function(self.context.device) if may_map else None
         self._mapped = bool(storage)
+        with cleanup:
+            self.bytes = self._allocate(buffer.size or ALIGNMENT, access, storage, cleanup)  # GL maps no empty buffer.
+            weakref.finalize(self.bytes, self.context.discard, cleanup.pop_all().close)
+
+    def _allocate(self, size: int, access: int, storage: str | None, cleanup: ExitStack) -> np.ndarray:
+        gl = self._gl
         if storage:
-            access = (GL_MAP_READ_BIT if outward else GL_MAP_WRITE_BIT) | GL_MAP_PERSISTENT_BIT | GL_MAP_COHERENT_BIT
-            self._own = gl.new_buffer(self._cleanup)
+            access |= GL_MAP_PERSISTENT_BIT | GL_MAP_COHERENT_BIT
+            self._own = gl.new_buffer(cleanup)
             getattr(gl, storage)(_TARGET, size, None, access | GL_CLIENT_STORAGE_BIT)
-            self.bytes = gl.map_buffer(size, access)
-            return
-        if outward:
-            self._own = gl.allocate(size, GL_STREAM_READ, self._cleanup)
+            return gl.map_buffer(size, access)
+        if access == GL_MAP_READ_BIT:
+            self._own = gl.allocate(size, GL_STREAM_READ, cleanup)
         try:
-            self.bytes = np.zeros(size, np.uint8)
+            return np.zeros(size, np.uint8)
         except MemoryError:  # Some drivers put off their own allocation, and so have not complained yet.
             raise DeviceError(f"while allocating {size:,} bytes, the host ran out of memory") from None
 
-    def send(self, start: int, end: int) -> None:
+    def send(self, start: int, end: int, hurried: bool) -> None:
         """If they are mapped, those bytes must not change until the GPU has taken them."""
         gl = self._gl
         if self._mapped:
             gl.copy(self._own, start, self._buffer, start, end - start)
-            if end - start >= _WORTH_FLUSHING:
+            if hurried and end - start >= _WORTH_FLUSHING:
                 gl.Flush()
         else:
             gl.BindBuffer(_TARGET, self._buffer)

@@ -125,6 +125,73 @@ def test_what_follows_a_data_dependent_shape_stays_on_the_cpu(saved):
     assert [partition.operators for partition in delegate.partitions] == [("GREATER",)]
 
 
+def two_inputs():
+    m = Builder()
+    x, y = m.input(1, 4, name="x", shapeSignature=[-1, 4]), m.input(1, 4, name="y")
+    m.op("ADD", x, y, shape=(1, 4))
+    return m
+
+
+def address(interpreter, index):
+    return interpreter.tensor(index)().ctypes.data
+
+
+def test_an_input_that_moved_into_the_sessions_memory_behaves_as_the_interpreters_own(saved):
+    interpreter = interpreter_for(path := saved(two_inputs()), delegate := Delegate(path))
+    a, b, c = (noise(1, 4, seed=n) for n in range(3))
+    own = address(interpreter, 1)
+    interpreter.set_tensor(0, a)
+    interpreter.set_tensor(1, b)
+    for x in a, c:  # The second input is set only once.
+        interpreter.tensor(0)()[...] = x
+        interpreter.invoke()
+        interpreter.allocate_tensors()
+        assert_array_equal([interpreter.get_tensor(n) for n in range(3)], [x, b, x + b])
+    assert address(interpreter, 1) != own
+
+    for rows in 3000, 1, 2:
+        feeds = {"x": noise(rows, 4), "y": c}
+        assert_array_equal(*invoke(interpreter, feeds).values(), feeds["x"] + c)
+
+    view = interpreter.tensor(1)()
+    delegate.close()
+    gc.collect()
+    assert_array_equal([view, interpreter.get_tensor(1)], [c, c])
+    assert address(interpreter, 1) != view.ctypes.data
+
+
+def test_no_input_moves_where_the_cpu_has_nodes(saved):
+    m = three_runs()
+    interpreter = interpreter_for(path := saved(m), Delegate(path, max_delegated_partitions=9))
+    own = address(interpreter, 0)
+    invoke(interpreter, m.feeds)
+    assert address(interpreter, 0) == own
+
+
+def test_after_a_fork_inputs_can_be_set_and_invoking_is_an_error(saved, python):
+    script = """if True:
+        import os, sys, numpy as np, gpuc
+        from ai_edge_litert.interpreter import Interpreter
+        interpreter = Interpreter(sys.argv[1], experimental_delegates=[gpuc.litert.Delegate(sys.argv[1])])
+        interpreter.allocate_tensors()
+        for index in 0, 1:
+            interpreter.set_tensor(index, np.ones((1, 4), np.float32))
+        interpreter.invoke()
+        if not os.fork():
+            interpreter.set_tensor(0, np.zeros((1, 4), np.float32))
+            try:
+                interpreter.invoke()
+            except RuntimeError as error:
+                print(error, flush=True)
+            os._exit(0)
+        status = os.wait()[1]
+        interpreter.invoke()
+        print(status, interpreter.get_tensor(2))
+    """
+    printed = python("-c", script, saved(two_inputs())).stdout
+    assert "does not survive a fork" in printed and printed.endswith("0 [[2. 2. 2. 2.]]\n")
+
+
 def test_variables_stay_the_interpreters(saved):
     m = Builder()
     m.op("RNN", m.input(1, 5), noise(6, 5), noise(6, 6) / 3, noise(6), m.variable(1, 6), activation=RELU, shape=(1, 6))
@@ -317,6 +384,12 @@ def test_the_plugin(saved):
     assert len(delegate.partitions) == 2
     del interpreter, plugin
     assert not gpuc.litert.plugin._delegates
+
+    whole = saved(m := two_inputs(), "whole.tflite")
+    interpreter = interpreter_for(whole, load_delegate(str(PLUGIN), {"model_path": whole}))
+    own = address(interpreter, 0)
+    assert_close(invoke(interpreter, m.feeds), run_reference(whole, m.feeds))
+    assert address(interpreter, 0) == own  # A host in C may have kept it.
     for options, message in ({}, "model_path is missing"), ({"model_path": path, "speed": 1}, "no option 'speed'"):
         with pytest.raises(ValueError, match=message):
             load_delegate(str(PLUGIN), options)

@@ -289,3 +289,13 @@ def test_an_input_need_not_start_its_buffer_or_fill_it(length, offset):
     last = (shader(f"y[i] = x[{offset // 4 + length - 1} + int(gl_WorkGroupID.y)];"), {"objects": whole})
     compiled = model(last, inputs=(tensor("x", (length,), offset=offset),), inputs_size=1 << 20)
     assert_array_equal(run(compiled, x=np.arange(length, dtype=np.float32) + 1)["y"], [length] * 4)
+
+
+def test_staged_inputs_are_fed_in_place_and_outlive_the_session():
+    x, ids = ir.placeholder("x", (3, 100_000), np.float32), ir.placeholder("ids", (2,), np.int64)
+    with gpuc.Session(compile_ir(graph_of(-x, -ids))) as session:
+        ((name, staged),) = session.staged_inputs().items()
+        for seed in range(2):
+            staged[...] = values = noise(3, 100_000, seed=seed)
+            assert np.array_equal(session.run({name: staged, "ids": np.arange(2)})["y0"], -values)
+    assert np.array_equal(staged, values)
