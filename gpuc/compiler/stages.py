@@ -4,20 +4,20 @@ Every reduction and contraction starts a stage. A pointwise map joins the last s
 only the same element from there. Anything else is evaluated in place by its user, unless that would repeat work.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpuc import ir
-from gpuc.ir import Expr, Tensor
+from gpuc.compiler.exports import find_exports
+from gpuc.ir import Tensor
 from gpuc.ir.index import axes_of
-from gpuc.kernels.kernel import Effort, Export, Reach, Stage, columns_of
+from gpuc.kernels.kernel import Effort, Reach, Stage, columns_of
 
 _DEEPEST = 24
 """How many operators may be evaluated in place, one inside the other. One that divides its index counts as four."""
 _LARGEST = 128
 """And how many in all, in one expression or in one stage."""
-_LONGEST_POSITION = 400
 _CHEAP = {ir.Map(function) for function in ("add", "sub", "mul", "copy", "to_float")}
 
 
@@ -34,10 +34,7 @@ class _Expression:
 
 def form_stages(results: Sequence[Tensor], apart: Container[Tensor] = ()) -> list[Stage]:
     """Stages that write the results, each after those that it reads. The tensors in `apart` are not fused."""
-    exports = defaultdict(list)
-    for number, result in enumerate(results):
-        for x, position in _sources(result, ir.flatten(axes_of(result.shape), result.shape)):
-            exports[x].append(Export(number, position))
+    exports = find_exports(results)
     # With the longer branch last, a residual sum joins the convolution that ends it.
     depths: dict[Tensor, int] = {}
     for x in ir.ancestors(list(exports)):
@@ -83,32 +80,6 @@ def form_stages(results: Sequence[Tensor], apart: Container[Tensor] = ()) -> lis
         owners[x] = latest
         expressions[x] = _Expression({x: Reach.ELEMENT}, Effort(loads=1))
     return stages
-
-
-def _sources(x: Tensor, position: Expr) -> Iterator[tuple[Tensor, Expr]]:
-    """The tensors that a result only rearranges, each with where its elements go. They write it directly."""
-
-    def through(y: Tensor, index: Sequence[Expr]) -> Iterator[tuple[Tensor, Expr]]:
-        return _sources(y, position.substitute({f"i{axis}": i for axis, i in enumerate(index)}))
-
-    if x.size == 0:
-        return
-    if x.static or isinstance(x.op, ir.Input):
-        yield Tensor(ir.Map("copy"), (x,), x.shape, x.dtype, static=False), position
-    elif len(repr(position)) > _LONGEST_POSITION:
-        yield x, position
-    elif isinstance(x.op, ir.Reshape):
-        (y,) = x.inputs
-        yield from through(y, ir.unflatten(ir.flatten(axes_of(y.shape), y.shape), x.shape))
-    elif isinstance(x.op, ir.Transpose):
-        yield from through(x.inputs[0], [axes_of(x.inputs[0].shape)[axis] for axis in x.op.order])
-    elif isinstance(x.op, ir.Concat):
-        start = 0
-        for y in x.inputs:
-            yield from through(y, [i + start * (axis == x.op.axis) for axis, i in enumerate(axes_of(y.shape))])
-            start += y.shape[x.op.axis]
-    else:
-        yield x, position
 
 
 def _only_indexes(x: Tensor) -> bool:

@@ -1,8 +1,9 @@
 """Applies match-or-None rules to a graph until none matches, and merges equal tensors on the way."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -35,24 +36,39 @@ class _Rewriter:
         self._known: dict[Hashable, Tensor] = {}
 
     def visit(self, x: Tensor) -> Tensor:
+        # A rule can set off another at each link of a chain that is longer than Python's stack is deep.
+        pending = [iter([x])]
+        while pending:
+            if (needed := next(pending[-1], None)) is None:
+                pending.pop()
+            elif needed not in self._final:
+                pending.append(self._finish(needed))
+        return self._final[x]
+
+    def _finish(self, x: Tensor) -> Iterator[Tensor]:
+        """Finds the final form of `x`. It yields each tensor whose own it needs first."""
         final = self._final
-        if x not in final:
-            operands = tuple(map(self.visit, x.inputs))
-            with ir.source_ops(*x.origin):
-                y = x if operands == x.inputs else _rebuild(x, operands)
-                y = self._known.setdefault(_identity(y), y)
-                if y not in final:
-                    replacement = next((z for rule in self._rules if (z := rule(y)) is not None), None)
-                    final[y] = y if replacement is None else self.visit(replacement)
-            final[x] = final[y]
-            final.setdefault(final[x], final[x])
-        return final[x]
+        yield from x.inputs
+        operands = tuple(final[y] for y in x.inputs)
+        with ir.source_ops(*x.origin):
+            y = x if operands == x.inputs else _rebuild(x, operands)
+            y = self._known.setdefault(_identity(y), y)
+            replacement = None if y in final else next((z for rule in self._rules if (z := rule(y)) is not None), None)
+        if replacement is not None:
+            yield replacement
+            final[y] = final[replacement]
+        final[x] = final.setdefault(y, y)
+        final.setdefault(final[x], final[x])
 
     def follow(self, x: Tensor) -> Tensor | None:
         """A transpose or reshape that has left the graph still says how its operand is arranged in the source."""
-        if x in self._final or not isinstance(x.op, ir.Reshape | ir.Transpose):
-            return self._final.get(x)
-        return None if (operand := self.follow(x.inputs[0])) is None else _rebuild(x, [operand])
+        gone = []
+        while x not in self._final and isinstance(x.op, ir.Reshape | ir.Transpose):
+            gone.append(x)
+            (x,) = x.inputs
+        if x not in self._final:
+            return None
+        return reduce(lambda operand, y: _rebuild(y, [operand]), reversed(gone), self._final[x])
 
 
 def array_of(x: Tensor) -> np.ndarray | None:

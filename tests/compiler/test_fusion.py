@@ -117,3 +117,19 @@ def test_resizing_joining_and_reshaping_cost_no_dispatch():
     small, large = (convolve(ir.placeholder(name, (1, n, n, 8), np.float32), 8, 3) for name, n in [("a", 6), ("b", 12)])
     doubled = resize.resample(small, dict.fromkeys([1, 2], resize.linear_taps(np.linspace(0, 5, 12))))
     assert dispatches(ir.reshape(convolve(ir.concat([doubled, large], 3), 4), (1, -1))) == 2
+
+
+def test_an_output_may_be_joined_a_thousand_times_over():
+    y = x = ir.placeholder("x", (1, 4), np.float32) + 1
+    for _ in range(1100):
+        y = ir.concat([y, x], 0)
+    assert_runs_as_meant(graph_of(y))
+
+
+def test_shaders_do_not_double_with_each_join_of_an_output_to_itself():
+    y = ir.placeholder("x", (1, 3), np.float32) + 1
+    for _ in range(14):
+        y = ir.concat([y, y], 0)
+    model = compile_ir(graph_of(y))
+    assert sum(map(len, model.shaders)) < 50_000
+    assert_runs_as_meant(graph_of(y), model)

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from gpuc import ir
 from gpuc.artifact import Limits
 from gpuc.ops import math, quantization, windows
-from gpuc.passes import passes_for
+from gpuc.passes import passes_for, simplify
 from tests.graphs import feeds_for, graph_of, meaning, random_graph, weights
 from tests.harness import assert_close, noise
 
@@ -58,3 +60,20 @@ def test_8_bit_weights_stay_8_bit_and_are_rearranged_beforehand():
     y = windows.convolve(ir.placeholder("x", (1, 6, 6, 5), np.float32), ir.transpose(w, (1, 2, 3, 0)), WINDOW)
     static = [x for x in optimised(graph_of(y)) if x.static and x.size > 24]
     assert [(type(x.op), x.dtype) for x in static] == [(ir.Constant, np.int8), (ir.Map, np.float32)]
+
+
+def test_a_transpose_moves_through_a_thousand_steps_to_8_bit_weights():
+    w = ir.cast(ir.constant(noise(8, 16, dtype=np.int8)), np.float32)
+    for _ in range(1100):
+        w = -w
+    tensors = optimised(graph_of(math.matmul(ir.placeholder("x", (2, 16), np.float32), ir.transpose(w, (1, 0)))))
+    assert not any(isinstance(x.op, ir.Transpose) for x in tensors)
+
+
+def test_a_landmark_is_followed_through_a_thousand_rearrangements_that_no_output_needs():
+    y = x = ir.placeholder("x", (2, 3), np.float32)
+    for _ in range(1100):
+        y = ir.reshape(ir.transpose(y, (1, 0)), x.shape)
+    graph = replace(graph_of(-x), landmarks=(ir.Landmark("y", "shuffle", y),))
+    (landmark,), feeds = simplify(graph).landmarks, feeds_for(graph)
+    np.testing.assert_array_equal(*ir.evaluate([landmark.tensor, y], feeds))
