@@ -20,11 +20,12 @@ _Bounds = tuple[float, float]
 def narrow_types(graph: Graph) -> Graph:
     graph = rewrite(graph, [_saturate_bound])
     tensors = ir.ancestors([*graph.results, *(port.tensor for port in graph.inputs)])
+    results = set(graph.results)
     for x in tensors:
-        if x.dtype.name not in TYPES and not (x.static and x.dtype.kind == "f" and x not in graph.results):
+        if x.dtype.name not in TYPES and not (x.static and x.dtype.kind == "f" and x not in results):
             what = f"Input {x.op.name!r}" if isinstance(x.op, ir.Input) else _describe(x)
             raise UnsupportedError(f"{what} has the type {x.dtype}. Export the model with one of {', '.join(TYPES)}.")
-        for y in (*x.inputs, *([x] if x in graph.results else [])):
+        for y in (*x.inputs, *([x] if x in results else [])):
             if not _fits(y).all():
                 raise UnsupportedError(f"{_describe(x)} uses an int64 constant beyond 32 bits, all that a GPU has.")
     return replace(graph, guards=graph.guards + _overflow_guards(tensors))
