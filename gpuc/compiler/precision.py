@@ -5,8 +5,8 @@ decides something, as in an argmax or an index. Values are unknown when compilin
 layers are taken to be moderate, and their size is followed from there through what can inflate it.
 """
 
-from collections.abc import Sequence
-from math import inf
+from collections.abc import Mapping, Sequence
+from math import inf, prod
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def choose_halves(results: Sequence[Tensor]) -> set[Tensor]:
             decisive.update(x.inputs)
     sizes: dict[Tensor, float] = {}
     for x in tensors:
-        sizes[x] = _size(x, [sizes[y] for y in x.inputs])
+        sizes[x] = _size(x, sizes)
     halves = {x for x in tensors if x.dtype.kind == "f" and x.size > _FEW and sizes[x] <= _LARGEST}
     return {x for x in halves - decisive if x.inputs or (isinstance(x.op, ir.Constant) and _is_weights(x, sizes[x]))}
 
@@ -47,8 +47,9 @@ def _is_weights(x: Tensor, size: float) -> bool:
     return rows_of(x) > 1 and size >= 2.0**-10
 
 
-def _size(x: Tensor, sizes: Sequence[float]) -> float:
+def _size(x: Tensor, known: Mapping[Tensor, float]) -> float:
     """How large an element may be."""
+    sizes = [known[y] for y in x.inputs]
     match x.op:
         case ir.Constant(array):
             return max(float(array.max(initial=0)), -float(array.min(initial=0)))
@@ -61,6 +62,9 @@ def _size(x: Tensor, sizes: Sequence[float]) -> float:
         case ir.View(_, fill):
             # A pool's padding of minus infinity never reaches its result.
             return max(sizes[0], abs(fill) if fill and abs(fill) != inf else 0)
+        case ir.Map("min") if x.inputs[1].static and _is(x.inputs[0], "max"):
+            unclamped, low = x.inputs[0].inputs
+            return max(min(sizes), min(known[unclamped], known[low])) if low.static else sizes[0]
         case ir.Map(function):
             return _size_of_map(x, function, sizes)
     return max(sizes)
@@ -68,10 +72,11 @@ def _size(x: Tensor, sizes: Sequence[float]) -> float:
 
 def _size_of_sum(x: Tensor, sizes: Sequence[float]) -> float:
     factors = x.inputs if isinstance(x.op, ir.Contract) else x.inputs[0].inputs if _is(x.inputs[0], "mul") else ()
-    if any(isinstance(_source(y).op, ir.Constant) for y in factors) and sizes[0] <= _LARGEST * _MODERATE:
+    term = prod(sizes)
+    if any(isinstance(_source(y).op, ir.Constant) for y in factors) and max(sizes[0], term) <= _LARGEST * _MODERATE:
         return _MODERATE
     terms = x.inputs[0].size / x.size * (x.shape[-1] if isinstance(x.op, ir.Contract) else 1)
-    return float(np.prod(sizes)) * terms
+    return term * terms
 
 
 def _size_of_map(x: Tensor, function: str, sizes: Sequence[float]) -> float:
@@ -80,8 +85,6 @@ def _size_of_map(x: Tensor, function: str, sizes: Sequence[float]) -> float:
         return 1
     if function in _GROWING:
         return inf
-    if function == "min" and constant is not None and _is(x.inputs[0], "max"):
-        return min(sizes[0], constant) if x.inputs[0].inputs[1].static else sizes[0]
     if function in ("add", "sub") and constant is not None:
         return sum(sizes)
     if function in ("mul", "div"):

@@ -59,6 +59,15 @@ def test_what_may_pass_the_largest_half_stays_in_fp32(inflate):
     check(y, {"x": noise(1, 12, 12, 8) * 200}, tolerance=2e-2)
 
 
+def test_a_large_scale_that_is_folded_into_dense_weights_still_keeps_their_result_in_fp32():
+    check(convolve(convolve(image(), 8) * 1e6))
+
+
+@pytest.mark.parametrize("bounds", [(-1e9, 6), (-6, 1e9)])
+def test_a_clamp_with_one_distant_bound_stays_in_fp32(bounds):
+    check(convolve(math.clip(convolve(image()) * 1e6, *bounds)))
+
+
 def test_values_that_decide_something_stay_exact():
     pooled = windows.pool("max", image(), [windows.Slide(2)] * 2)
     y = ir.apply("floor", windows.pool("max", pooled, [windows.Slide(2)] * 2))
