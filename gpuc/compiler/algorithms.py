@@ -34,4 +34,4 @@ def _if_faster(target: Target, verdicts: dict[object, bool], y: Tensor) -> Tenso
 
 
 def _cycles(y: Tensor, target: Target) -> float:
-    return sum(choose_schedule(chain, target)[1] for chain in form_chains(form_stages([y]), target))
+    return sum(choose_schedule(chain, target).cycles for chain in form_chains(form_stages([y]), target))

@@ -19,11 +19,11 @@ from gpuc.errors import ModelError, UnsupportedError
 from gpuc.ir import Graph, Port, Tensor
 from gpuc.kernels.allocation import Lifetime
 from gpuc.kernels.bindings import Dispatch, Placement, bind
+from gpuc.kernels.chain import columns_of, rows_of
+from gpuc.kernels.formats import Formats, input_type, pack_constant, word_type
 from gpuc.kernels.generator import Body
-from gpuc.kernels.kernel import columns_of, rows_of
 from gpuc.kernels.merging import Counters, merge
 from gpuc.kernels.schedule import Launch
-from gpuc.kernels.storage import Formats, input_type, pack_constant, word_type
 from gpuc.kernels.target import Target
 
 
@@ -104,6 +104,8 @@ _Dispatches = Sequence[tuple[Launch, Dispatch]]
 
 
 def _bind_all(bodies: Mapping[Launch, Body], placement: Placement, target: Target) -> _Dispatches:
+    """Offsets are uniforms in the launches that can then share a shader, and literals in the rest."""
+
     def bound(launch: Launch, uniforms: bool) -> list[Dispatch]:
         return bind(bodies[launch], _bursts(launch, target), placement, target.limits, uniforms)
 

@@ -5,7 +5,7 @@ from math import inf
 
 from gpuc.errors import UnsupportedError
 from gpuc.ir import Tensor
-from gpuc.kernels.kernel import Chain, Reach, Stage, rows_of
+from gpuc.kernels.chain import Chain, Reach, Stage, rows_of
 from gpuc.kernels.search import choose_schedule
 from gpuc.kernels.target import Target
 
@@ -20,7 +20,7 @@ def form_chains(stages: Sequence[Stage], target: Target, apart: Container[Tensor
     ways = target.ways()
 
     def cycles(chain: Chain) -> float:
-        return min(choose_schedule(chain, way)[1] for way in ways)
+        return min(choose_schedule(chain, way).cycles for way in ways)
 
     chains: list[Chain] = []
     owners: dict[Tensor, int] = {}

@@ -9,7 +9,7 @@ import numpy as np
 from gpuc import ir
 from gpuc.ir import Tensor
 from gpuc.ir.index import variable
-from gpuc.kernels.kernel import Chain, Effort, Export, Stage
+from gpuc.kernels.chain import Chain, Effort, Export, Stage
 from gpuc.kernels.merging import COUNTER_WORDS, Counters
 from gpuc.kernels.schedule import Kernel, Launch, Schedule, Tile
 

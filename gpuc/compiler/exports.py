@@ -7,7 +7,7 @@ from itertools import accumulate
 from gpuc import ir
 from gpuc.ir import Expr, Tensor
 from gpuc.ir.index import axes_of
-from gpuc.kernels.kernel import Export
+from gpuc.kernels.chain import Export
 
 _LONGEST_POSITION = 400
 """In characters. Each reshape can multiply its length."""

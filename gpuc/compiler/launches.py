@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from gpuc.compiler.memory import SPARE_BYTES, Footprint, Steps
 from gpuc.compiler.relays import cut_into_relays
-from gpuc.kernels.kernel import Chain
+from gpuc.kernels.chain import Chain
+from gpuc.kernels.formats import Formats
 from gpuc.kernels.schedule import Kernel, Launch, fit_one_shader
 from gpuc.kernels.search import choose_schedule, cycles_together
-from gpuc.kernels.storage import Formats
 from gpuc.kernels.target import Target
 
 
@@ -58,7 +58,7 @@ def _side_by_side(level: Sequence[Chain], target: Target) -> list[Launch]:
     """Independent chains share a dispatch, and so a workgroup size, where that costs less than one each."""
 
     def best_way(chains: Sequence[Chain]) -> Target:
-        sizes = sorted({choose_schedule(chain, target)[0].threads for chain in chains})
+        sizes = sorted({choose_schedule(chain, target).schedule.threads for chain in chains})
         ways = [replace(target, threads=n) for n in sizes] if len(chains) > 1 else [target]
         return min(ways, key=lambda way: cycles_together(chains, way))
 
@@ -82,4 +82,6 @@ def _side_by_side(level: Sequence[Chain], target: Target) -> list[Launch]:
 
 
 def _launch(levels: Steps, way: Target) -> Launch:
-    return Launch(tuple(tuple(Kernel(chain, choose_schedule(chain, way)[0]) for chain in level) for level in levels))
+    return Launch(
+        tuple(tuple(Kernel(chain, choose_schedule(chain, way).schedule) for chain in level) for level in levels)
+    )

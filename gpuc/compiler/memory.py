@@ -6,8 +6,8 @@ from itertools import accumulate
 from gpuc.artifact.records import ALIGNMENT, Range, Space
 from gpuc.ir import Tensor
 from gpuc.kernels.allocation import Lifetime, allocate
-from gpuc.kernels.kernel import Chain
-from gpuc.kernels.storage import Formats
+from gpuc.kernels.chain import Chain
+from gpuc.kernels.formats import Formats
 
 SPARE_BYTES = 6 << 20
 """An arena this small is no reason to do without a faster order or a longer relay."""

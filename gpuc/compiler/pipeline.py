@@ -13,8 +13,8 @@ from gpuc.compiler.precision import choose_halves
 from gpuc.compiler.stages import form_stages
 from gpuc.ir import Graph, Tensor
 from gpuc.ir.limits import allowance, check_work
-from gpuc.kernels.kernel import Chain
-from gpuc.kernels.storage import Formats
+from gpuc.kernels.chain import Chain
+from gpuc.kernels.formats import Formats
 from gpuc.kernels.target import Target
 from gpuc.passes import passes_for
 

@@ -13,7 +13,7 @@ import numpy as np
 from gpuc import ir
 from gpuc.ir import Tensor
 from gpuc.ir.pointwise import POINTWISE
-from gpuc.kernels.kernel import rows_of
+from gpuc.kernels.chain import rows_of
 
 _LARGEST = float(np.finfo(np.float16).max)
 _MODERATE = 1024.0

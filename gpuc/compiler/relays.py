@@ -5,10 +5,10 @@ from itertools import groupby
 from math import inf
 
 from gpuc.compiler.memory import SPARE_BYTES, Footprint, Steps
-from gpuc.kernels.kernel import Chain
+from gpuc.kernels.chain import Chain
+from gpuc.kernels.formats import Formats
 from gpuc.kernels.schedule import fit_one_shader
 from gpuc.kernels.search import cycles_together
-from gpuc.kernels.storage import Formats
 from gpuc.kernels.target import Target
 
 

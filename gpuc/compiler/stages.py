@@ -12,7 +12,7 @@ from gpuc import ir
 from gpuc.compiler.exports import find_exports
 from gpuc.ir import Tensor
 from gpuc.ir.index import axes_of
-from gpuc.kernels.kernel import Effort, Reach, Stage, columns_of
+from gpuc.kernels.chain import Effort, Reach, Stage, columns_of
 
 _DEEPEST = 24
 """How many operators may be evaluated in place, one inside the other. One that divides its index counts as four."""

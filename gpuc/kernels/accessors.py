@@ -1,13 +1,64 @@
 """The GLSL of storage blocks and buffer textures, and of the functions through which kernels reach them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import IntEnum
 
-from gpuc.artifact.records import Access, Object, Range
-from gpuc.kernels.storage import HALF, Accessor, Sharing, from_bits, to_bits
+import numpy as np
 
+from gpuc.artifact.records import Access, Object, Range, Space
+from gpuc.ir import Expr, Tensor
+from gpuc.kernels.formats import HALF
+from gpuc.kernels.writer import glsl_type
+
+RAW = np.dtype(np.uint32)
+"""The type of words that their loader unpacks."""
 _WORDS = {4: "uint", 8: "uvec2", 16: "uvec4"}
 """The type that holds so many bytes."""
+
+
+class Sharing(IntEnum):
+    """Whether memory is used by several workgroups of one dispatch."""
+
+    NONE = 0
+    COHERENT = 1
+    ATOMIC = 2
+    """A store adds to what is there, and gives the old value."""
+
+
+@dataclass
+class Accessor:
+    """A GLSL function that loads or stores one value, or four, of a tensor. Its body is written once all is placed."""
+
+    name: str
+    space: Space
+    key: Tensor | int
+    """The tensor, or the number of the graph's result."""
+    dtype: np.dtype
+    wide: bool
+    writes: bool
+    addresses: list[Expr] = field(default_factory=list)
+    sharing: Sharing = Sharing.NONE
+
+    @property
+    def type(self) -> str:
+        return ("uvec4" if self.wide else "uint") if self.dtype == RAW else glsl_type(self.dtype, self.wide)
+
+    @property
+    def stride(self) -> int:
+        return self.dtype.itemsize * (4 if self.wide else 1)
+
+
+def from_bits(code: str, type_name: str) -> str:
+    if type_name.startswith("u"):
+        return code
+    return f"uintBitsToFloat({code})" if type_name in ("float", "vec4") else f"{type_name}({code})"
+
+
+def to_bits(code: str, type_name: str) -> str:
+    if type_name in ("float", "vec4"):
+        return f"floatBitsToUint({code})"
+    return f"{'uint' if type_name == 'int' else 'uvec4'}({code})"
 
 
 @dataclass(frozen=True)

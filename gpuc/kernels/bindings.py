@@ -11,9 +11,8 @@ from itertools import count
 from gpuc.artifact.records import ALIGNMENT, TEXTURES, Access, Limits, Object, Parameter, Range, Space
 from gpuc.ir import Tensor
 from gpuc.ir.index import variable
-from gpuc.kernels.accessors import Block, define_accessor
+from gpuc.kernels.accessors import Accessor, Block, Sharing, define_accessor
 from gpuc.kernels.generator import Body
-from gpuc.kernels.storage import Accessor, Sharing
 from gpuc.kernels.target import DIRECTIVES
 
 _MOST_PARAMETERS = 64
@@ -27,7 +26,7 @@ class Placement:
     ranges: Mapping[Tensor | int, Range]
     """Where each tensor lies, and each of the graph's results by its number."""
     sizes: Mapping[Space, int]
-    dynamic_batch: bool = False
+    dynamic_batch: bool
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def bind(body: Body, parts: Sequence[range], placement: Placement, limits: Limit
         groups = pending.pop()
         cut = len(groups) < parts[-1].stop
         spans = [_span(accessor, groups if cut else None, placement) for accessor in body.accessors]
-        windows = _apart(body.accessors, _cover(spans, placement, limits), placement, limits)
+        windows = _with_ports_apart(_cover(spans, placement, limits), body.accessors, placement, limits)
         if len(windows) <= limits.storage_blocks and len(groups) <= limits.workgroup_count[0]:
             offsets = _Offsets(uniforms)
             first = f" + {offsets.code(groups.start)}" if cut else ""
@@ -86,7 +85,9 @@ def _cover(spans: Sequence[Range], placement: Placement, limits: Limits) -> list
     return windows
 
 
-def _apart(accessors: Sequence[Accessor], windows: list[Range], placement: Placement, limits: Limits) -> list[Range]:
+def _with_ports_apart(
+    windows: list[Range], accessors: Sequence[Accessor], placement: Placement, limits: Limits
+) -> list[Range]:
     """With a window for each input and output, if there are blocks enough. The caller's buffer can then be that."""
     for space in (Space.INPUTS, Space.OUTPUTS) * (not placement.dynamic_batch):
         ports = sorted({placement.ranges[each.key] for each in accessors if each.space == space}, key=astuple)

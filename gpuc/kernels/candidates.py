@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import product
 from math import prod
 
-from gpuc.kernels.kernel import Chain, Effort, Loop, Stage, quads_of
+from gpuc.kernels.chain import Chain, Effort, Loop, Stage, quads_of
 from gpuc.kernels.registers import live_quads
 from gpuc.kernels.schedule import Tile
 from gpuc.kernels.target import SUBGROUPS, Target

@@ -14,7 +14,7 @@ from math import prod
 import numpy as np
 
 from gpuc.kernels.candidates import Grid, Work, direct_tiles, staged_tiles
-from gpuc.kernels.kernel import Effort
+from gpuc.kernels.chain import Effort
 from gpuc.kernels.registers import MOST_FETCHES
 from gpuc.kernels.schedule import Tile
 from gpuc.kernels.target import Target

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from gpuc import ir
 from gpuc.ir import Expr, Index, Tensor
 from gpuc.ir.index import variable
+from gpuc.kernels.chain import Stage, columns_of, quads_of
 from gpuc.kernels.expression import Evaluator, call_pointwise
-from gpuc.kernels.kernel import Stage, columns_of, quads_of
 from gpuc.kernels.schedule import Kernel, Tile
 from gpuc.kernels.storage import Storage
 from gpuc.kernels.writer import LANE, Value, Writer, literal

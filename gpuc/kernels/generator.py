@@ -11,15 +11,17 @@ from gpuc.artifact.hazards import Hazards
 from gpuc.artifact.records import Range, Space
 from gpuc.ir import Expr, Tensor
 from gpuc.ir.index import variable
+from gpuc.kernels.accessors import Accessor
+from gpuc.kernels.chain import columns_of, quads_of
 from gpuc.kernels.expression import broadcast_index
+from gpuc.kernels.formats import Formats
 from gpuc.kernels.frame import Frame, Place, Sums
-from gpuc.kernels.kernel import columns_of, quads_of
 from gpuc.kernels.loops import accumulate
 from gpuc.kernels.mediump import choose_mediump
 from gpuc.kernels.registers import MOST_FETCHES, live_quads
 from gpuc.kernels.schedule import Kernel
 from gpuc.kernels.staging import StagedLoop
-from gpuc.kernels.storage import Accessor, Formats, Storage
+from gpuc.kernels.storage import Storage
 from gpuc.kernels.target import SUBGROUPS, Target
 from gpuc.kernels.writer import Value, Writer
 

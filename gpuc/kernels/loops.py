@@ -6,9 +6,9 @@ from math import prod
 
 from gpuc import ir
 from gpuc.ir import Expr, Index
+from gpuc.kernels.chain import columns_of
 from gpuc.kernels.expression import broadcast_index
 from gpuc.kernels.frame import Frame, Place, Sums
-from gpuc.kernels.kernel import columns_of
 from gpuc.kernels.writer import LANE
 
 

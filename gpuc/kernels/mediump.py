@@ -12,7 +12,7 @@ import numpy as np
 from gpuc import ir
 from gpuc.artifact.records import ROUND_MEDIUMP
 from gpuc.ir import Tensor
-from gpuc.kernels.kernel import Chain, Stage
+from gpuc.kernels.chain import Chain, Stage
 
 _SAFE = {ir.Map(function) for function in ("mul", "min", "max", "neg", "abs")}
 """mediump's division and transcendentals may be several digits worse than a half."""

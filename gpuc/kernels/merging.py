@@ -15,9 +15,10 @@ import numpy as np
 from gpuc.artifact.records import Space
 from gpuc.ir import Expr, Tensor
 from gpuc.ir.index import variable
+from gpuc.kernels.accessors import Accessor, Sharing
+from gpuc.kernels.formats import Formats
 from gpuc.kernels.generator import Body, generate
 from gpuc.kernels.schedule import Launch
-from gpuc.kernels.storage import Accessor, Formats, Sharing
 from gpuc.kernels.target import Target
 
 COUNTER_WORDS = 32

@@ -5,7 +5,7 @@ The counts follow what Mesa's VideoCore compiler needs, which starts all of a st
 
 from collections.abc import Sequence
 
-from gpuc.kernels.kernel import Effort, Loop
+from gpuc.kernels.chain import Effort, Loop
 from gpuc.kernels.schedule import Tile
 
 MOST_FETCHES = 8

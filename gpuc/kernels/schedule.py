@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuc.kernels.kernel import Chain, Stage
+from gpuc.kernels.chain import Chain, Stage
 
 _MOST_KERNELS = 8
 _LARGEST = 512

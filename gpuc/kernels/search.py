@@ -1,13 +1,14 @@
-"""Ranks a chain's schedules by the cost model."""
+"""Picks a chain's schedule by the cost model."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuc.kernels.candidates import Job, grid_for, job_of
+from gpuc.kernels.chain import Chain
 from gpuc.kernels.cost import estimate, groups_in
-from gpuc.kernels.kernel import Chain
 from gpuc.kernels.schedule import Schedule, group_labour
 from gpuc.kernels.target import Target
 
@@ -15,17 +16,22 @@ _MOST_STEPS = 8192
 """Of all one thread's loops together. llvmpipe silently ends them at 65,535."""
 
 
-def choose_schedule(chain: Chain, target: Target) -> tuple[Schedule, float]:
-    """The best schedule, and its cycles with the dispatch. They are infinite if the chain does not fit the target."""
+class Choice(NamedTuple):
+    schedule: Schedule
+    cycles: float
+    """With the dispatch. They are infinite if the chain does not fit the target."""
+
+
+def choose_schedule(chain: Chain, target: Target) -> Choice:
     return _choose(job_of(chain), target)
 
 
 def cycles_together(chains: Sequence[Chain], target: Target) -> float:
     """For independent chains in one dispatch."""
-    return target.dispatch + sum(choose_schedule(chain, target)[1] - target.dispatch for chain in chains)
+    return target.dispatch + sum(choose_schedule(chain, target).cycles - target.dispatch for chain in chains)
 
 
-def rank_schedules(chain: Chain, target: Target, rng: np.random.Generator) -> Iterator[Schedule]:
+def draw_schedules(chain: Chain, target: Target, rng: np.random.Generator) -> Iterator[Schedule]:
     """Without end, the schedules that would be best if each estimate were somewhat off."""
     while True:
         schedule, cycles = _search(job_of(chain), target, rng)
@@ -35,11 +41,11 @@ def rank_schedules(chain: Chain, target: Target, rng: np.random.Generator) -> It
 
 
 @lru_cache(maxsize=4096)
-def _choose(job: Job, target: Target) -> tuple[Schedule, float]:
+def _choose(job: Job, target: Target) -> Choice:
     return _search(job, target)
 
 
-def _search(job: Job, target: Target, rng: np.random.Generator | None = None) -> tuple[Schedule, float]:
+def _search(job: Job, target: Target, rng: np.random.Generator | None = None) -> Choice:
     def doubted(cycles: np.ndarray) -> np.ndarray:
         return cycles * rng.lognormal(0, 0.25, cycles.shape[-1:]) if rng else cycles
 
@@ -64,4 +70,4 @@ def _search(job: Job, target: Target, rng: np.random.Generator | None = None) ->
     items = max(int(estimates.items[s, t, best[s, t, 0]]) for estimates, best in choices)
     threads = target.threads or min(grid.threads[t], -(-items // target.subgroup) * target.subgroup)
     total = cycles[s, t] + target.dispatch + 4 * job.traffic / target.traffic
-    return Schedule(threads, grid.rows[s], grid.column_groups[s], tiles), total
+    return Choice(Schedule(threads, grid.rows[s], grid.column_groups[s], tiles), total)

@@ -10,9 +10,9 @@ from math import prod
 from gpuc import ir
 from gpuc.ir import Expr, Tensor
 from gpuc.ir.index import axes_of, variable
+from gpuc.kernels.chain import columns_of
 from gpuc.kernels.expression import broadcast_index
 from gpuc.kernels.frame import Frame, Sums
-from gpuc.kernels.kernel import columns_of
 from gpuc.kernels.writer import LANE, Value, glsl_type
 
 _Fetch = Callable[[Expr], Value]

@@ -1,117 +1,16 @@
-"""How tensors lie in memory, and the loads and stores that follow from that.
-
-In the arena a row is padded to whole quads of 32-bit values or of halves, and the padding holds anything. Constants are
-padded alike, but keep narrow values narrow: 16 bytes hold a quad from each of two or four consecutive rows. Inputs and
-outputs are dense. Every address is proved to lie within its tensor, or else clamped to it.
-"""
+"""The loads and stores of tensors. Every address is proved to lie within its tensor, or else clamped to it."""
 
 from collections.abc import Container
-from dataclasses import dataclass, field
-from enum import IntEnum
 
 import numpy as np
 
 from gpuc import ir
 from gpuc.artifact.records import Space
 from gpuc.ir import Expr, Index, Tensor
-from gpuc.kernels.kernel import Export, columns_of, quads_of, rows_of
+from gpuc.kernels.accessors import RAW, Accessor, Sharing, from_bits, to_bits
+from gpuc.kernels.chain import Export, columns_of, quads_of, rows_of
+from gpuc.kernels.formats import HALF, Formats, input_type, word_type
 from gpuc.kernels.writer import Value, Writer, aligned_quad, at_lane, glsl_type, is_wide
-
-_RAW = np.dtype(np.uint32)
-HALF = np.dtype(np.float16)
-
-
-def word_type(dtype: np.dtype) -> np.dtype:
-    """The type that a computed value has in memory."""
-    return np.dtype(np.float32 if dtype.kind == "f" else np.int32)
-
-
-def input_type(dtype: np.dtype) -> np.dtype:
-    return dtype if dtype.itemsize < 4 else word_type(dtype)
-
-
-def constant_type(array: np.ndarray) -> np.dtype:
-    """The narrowest type that is worth unpacking and holds these values exactly."""
-    if array.size >= 64 and array.dtype.itemsize == 1:
-        return array.dtype
-    if array.size >= 4096 and array.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            if all(np.array_equal(part, part.astype(np.float16)) for part in (array.flat[:64], array)):
-                return np.dtype(np.float16)
-    return word_type(array.dtype)
-
-
-class Formats:
-    """The type in which each tensor is stored."""
-
-    def __init__(self, halves: Container[Tensor] = (), narrow: bool = True) -> None:
-        """`halves` may be rounded to float16. Unless `narrow`, other floats stay wide even if halves hold them."""
-        self.halves, self._narrow = halves, narrow
-        self._constants: dict[Tensor, np.dtype] = {}
-
-    def __getitem__(self, x: Tensor) -> np.dtype:
-        if x in self.halves:
-            return HALF
-        if not isinstance(x.op, ir.Constant) or (x.dtype == np.float32 and not self._narrow):
-            return word_type(x.dtype)
-        if x not in self._constants:
-            self._constants[x] = constant_type(x.op.array)
-        return self._constants[x]
-
-    def bytes_of(self, x: Tensor) -> int:
-        return rows_of(x) * quads_of(x) * 4 * self[x].itemsize
-
-
-def pack_constant(x: Tensor, dtype: np.dtype) -> np.ndarray:
-    assert isinstance(x.op, ir.Constant)
-    together = 4 // dtype.itemsize
-    packed = np.zeros((-(-rows_of(x) // together) * together, quads_of(x) * 4), dtype)
-    packed[: rows_of(x)].reshape(*x.shape[:-1], -1)[..., : columns_of(x)] = x.op.array
-    return np.ascontiguousarray(packed.reshape(-1, together, quads_of(x), 4).swapaxes(1, 2))
-
-
-class Sharing(IntEnum):
-    """Whether memory is used by several workgroups of one dispatch."""
-
-    NONE = 0
-    COHERENT = 1
-    ATOMIC = 2
-    """A store adds to what is there, and gives the old value."""
-
-
-@dataclass
-class Accessor:
-    """A GLSL function that loads or stores one value, or four, of a tensor. Its body is written once all is placed."""
-
-    name: str
-    space: Space
-    key: Tensor | int
-    """The tensor, or the number of the graph's result."""
-    dtype: np.dtype
-    wide: bool
-    writes: bool
-    addresses: list[Expr] = field(default_factory=list)
-    sharing: Sharing = Sharing.NONE
-
-    @property
-    def type(self) -> str:
-        return ("uvec4" if self.wide else "uint") if self.dtype == _RAW else glsl_type(self.dtype, self.wide)
-
-    @property
-    def stride(self) -> int:
-        return self.dtype.itemsize * (4 if self.wide else 1)
-
-
-def from_bits(code: str, type_name: str) -> str:
-    if type_name.startswith("u"):
-        return code
-    return f"uintBitsToFloat({code})" if type_name in ("float", "vec4") else f"{type_name}({code})"
-
-
-def to_bits(code: str, type_name: str) -> str:
-    if type_name in ("float", "vec4"):
-        return f"floatBitsToUint({code})"
-    return f"{'uint' if type_name == 'int' else 'uvec4'}({code})"
 
 
 class Storage:
@@ -182,7 +81,7 @@ class Storage:
             return self._words(Space.CONSTANTS, x, stored, quad)
         row, column = divmod(quad, quads_of(x))
         band, place = divmod(row, 4 // stored.itemsize)
-        words = self._words(Space.CONSTANTS, x, _RAW, band * quads_of(x) + column).code
+        words = self._words(Space.CONSTANTS, x, RAW, band * quads_of(x) + column).code
         if stored.kind == "f":
             first, second = (self._writer.pick([f"{words}.{n}" for n in pair], place) for pair in ("xz", "yw"))
             return self._writer.let(f"vec4(unpackHalf2x16({first}), unpackHalf2x16({second}))", x.dtype, True)
@@ -196,7 +95,7 @@ class Storage:
         address, place = divmod(position.clamp(0, x.size - 1), 4 // stored.itemsize)
         if stored.itemsize == 4:
             return self._words(Space.INPUTS, x, stored, address, wide=False)
-        word = self._words(Space.INPUTS, x, _RAW, address, wide=False).code
+        word = self._words(Space.INPUTS, x, RAW, address, wide=False).code
         bits = stored.itemsize * 8
         if stored.kind == "f":
             code = self._writer.pick([f"unpackHalf2x16({word}).{n}" for n in "xy"], place)

@@ -14,7 +14,7 @@ from gpuc.compiler.assembly import Plan, TooManyBlocks, assemble
 from gpuc.compiler.pipeline import compile_prepared, prepare
 from gpuc.ir import Graph
 from gpuc.kernels.schedule import Kernel, Launch, Schedule, Tile
-from gpuc.kernels.search import rank_schedules
+from gpuc.kernels.search import draw_schedules
 from gpuc.kernels.target import Target
 from gpuc.runtime import describe_device
 from gpuc.store import Store, own_code
@@ -30,7 +30,7 @@ _SECONDS = 35.0
 _MAX_BYTES = 16 << 20
 
 Progress = Callable[[int, int], None]
-Choice = tuple[int, dict[Kind, Schedule]]
+_Outcome = tuple[int, dict[Kind, Schedule]]
 """The number of a variant, and the schedules that replace its own."""
 
 
@@ -50,7 +50,7 @@ def compile_tuned(
     return assemble(_with_schedules(variants[number], schedules), options, origin).data
 
 
-def _decode(entry: bytes) -> Choice:
+def _decode(entry: bytes) -> _Outcome:
     number, pairs = json.loads(entry)
     return number, {
         tuple(kind): Schedule(threads, rows, column_groups, tuple(Tile(*tile) for tile in tiles))
@@ -65,7 +65,7 @@ def _variants(target: Target) -> list[Target]:
     return [replace(target, dispatch=target.dispatch * factor) for factor in (1, 0.4, 2)]
 
 
-def _search(variants: list[Plan], bench: Bench, progress: Progress) -> Choice:
+def _search(variants: list[Plan], bench: Bench, progress: Progress) -> _Outcome:
     deadline, steps = perf_counter() + _SECONDS, _ROUNDS + 2
     progress(0, steps)
     outlines = list(map(_outline, variants))
@@ -107,7 +107,7 @@ def _unseen(kernel: Kernel, kind: Kind, target: Target) -> Iterator[Schedule]:
     """Likely schedules other than the kernel's own, each once."""
     _, threads, relayed = kind
     way, seen = target.as_relay(threads) if relayed else replace(target, threads=threads), {kernel.schedule}
-    for schedule in islice(rank_schedules(kernel.chain, way, np.random.default_rng(0)), 200):
+    for schedule in islice(draw_schedules(kernel.chain, way, np.random.default_rng(0)), 200):
         if schedule not in seen:
             seen.add(schedule)
             yield schedule

@@ -11,9 +11,9 @@ import numpy as np
 
 from gpuc.artifact import CompiledModel, CompiledModelOptions, Origin, Range
 from gpuc.compiler.assembly import Assembly, Plan, assemble
-from gpuc.kernels.kernel import Chain, columns_of, quads_of, rows_of
+from gpuc.kernels.chain import Chain, columns_of, quads_of, rows_of
+from gpuc.kernels.formats import HALF, word_type
 from gpuc.kernels.schedule import Kernel, Launch, Schedule
-from gpuc.kernels.storage import HALF, word_type
 from gpuc.runtime import Probe, seeded_inputs
 from gpuc.tuning.judging import agree, challengers
 

@@ -11,7 +11,7 @@ from gpuc.artifact import CompiledModelOptions, Origin
 from gpuc.compiler.assembly import assemble
 from gpuc.compiler.pipeline import make_plan, prepare
 from gpuc.kernels.families import TARGETS
-from gpuc.kernels.storage import Formats
+from gpuc.kernels.formats import Formats
 from gpuc.kernels.target import Target
 from gpuc.ops import math
 from gpuc.runtime import Probe, describe_device

@@ -12,9 +12,9 @@ from gpuc.compiler.assembly import Plan, assemble
 from gpuc.compiler.chains import form_chains
 from gpuc.compiler.pipeline import prepare
 from gpuc.compiler.stages import form_stages
-from gpuc.kernels.kernel import quads_of
+from gpuc.kernels.chain import quads_of
+from gpuc.kernels.formats import Formats
 from gpuc.kernels.schedule import Kernel, Launch, Schedule, Tile
-from gpuc.kernels.storage import Formats
 from gpuc.kernels.target import SUBGROUPS, Target
 from gpuc.ops import math, windows
 from tests.graphs import assert_runs_as_meant, compile_ir, graph_of, host, large_gpu, random_graph, weights

@@ -1,4 +1,4 @@
-"""What a kernel computes.
+"""What a kernel computes: a chain of stages.
 
 Kernels see every tensor as a matrix. Its last axis gives the columns (channels), four to a quad, and all the other
 axes give the rows (pixels or tokens). A workgroup owns a few rows and takes them through a chain of stages, keeping
