@@ -59,7 +59,12 @@ class Formats:
 
 def pack_constant(x: Tensor, dtype: np.dtype) -> np.ndarray:
     assert isinstance(x.op, ir.Constant)
-    together = 4 // dtype.itemsize
-    packed = np.zeros((-(-rows_of(x) // together) * together, quads_of(x) * 4), dtype)
-    packed[: rows_of(x)].reshape(*x.shape[:-1], -1)[..., : columns_of(x)] = x.op.array
-    return np.ascontiguousarray(packed.reshape(-1, together, quads_of(x), 4).swapaxes(1, 2))
+    rows, quads, together = rows_of(x), quads_of(x), 4 // dtype.itemsize
+    if rows % together or columns_of(x) % 4:
+        padded = np.zeros((rows + -rows % together, quads * 4), dtype)
+        padded[:rows].reshape(*x.shape[:-1], -1)[..., : columns_of(x)] = x.op.array
+    else:
+        padded = np.ascontiguousarray(x.op.array, dtype)
+    # NumPy moves a quad several times faster as one element than as four.
+    by_quad = padded.reshape(-1, together, quads * 4).view(f"V{4 * dtype.itemsize}")
+    return np.ascontiguousarray(by_quad.swapaxes(1, 2)).view(dtype)
