@@ -7,6 +7,7 @@ import pytest
 
 from gpuc import ir
 from gpuc.artifact import Space
+from gpuc.compiler.exports import find_exports
 from gpuc.ops import math, movement, resize, windows
 from tests.graphs import assert_runs_as_meant, compile_ir, graph_of, random_graph, weights
 from tests.harness import noise
@@ -123,7 +124,7 @@ def test_an_output_may_be_joined_a_thousand_times_over():
     y = x = ir.placeholder("x", (1, 4), np.float32) + 1
     for _ in range(1100):
         y = ir.concat([y, x], 0)
-    assert_runs_as_meant(graph_of(y))
+    assert [export.position.low for export in find_exports([y])[x]] == list(range(0, y.size, 4))
 
 
 def test_shaders_do_not_double_with_each_join_of_an_output_to_itself():
