@@ -12,6 +12,7 @@ import numpy as np
 from gpuc.artifact import CompiledModelOptions, Origin
 from gpuc.compiler.assembly import Plan, TooManyBlocks, assemble
 from gpuc.compiler.pipeline import compile_prepared, prepare
+from gpuc.compiler.stages import form_stages
 from gpuc.ir import Graph
 from gpuc.kernels.schedule import Kernel, Launch, Schedule, Tile
 from gpuc.kernels.search import draw_schedules
@@ -38,16 +39,28 @@ def compile_tuned(
     graph: Graph, target: Target, options: CompiledModelOptions, origin: Origin, device: str | None, progress: Progress
 ) -> bytes:
     graph, found = prepare(graph, target, options.precision), describe_device(device)
-    variants = [compile_prepared(graph, variant, options, origin)[0] for variant in _variants(target)]
-    kinds = [list(kinds_in(plan).values()) for plan in variants]
-    key = repr((found.vendor, found.renderer, found.version, target, options, kinds, own_code()))
+    variants = _variants(target)
+
+    def plan_for(variant: Target) -> Plan:
+        return compile_prepared(graph, variant, options, origin)[0]
+
+    # The listing shows how the stages are wired, and their fingerprints add the literals that it leaves out.
+    stages = [stage.fingerprint for stage in form_stages(graph.results)]
+    key = repr((found.vendor, found.renderer, found.version, target, options, str(graph), stages, own_code()))
     store = Store("tuning", _MAX_BYTES)
     if entry := store.get(key):
         number, schedules = _decode(bytes(entry))
+        plan = plan_for(variants[number])
     else:
-        number, schedules = _search(variants, Bench(options, device), progress) if kinds[0] else (0, {})
-        store.put(key, json.dumps([number, [(kind, astuple(each)) for kind, each in schedules.items()]]).encode())
-    return assemble(_with_schedules(variants[number], schedules), options, origin).data
+        plans = list(map(plan_for, variants))
+        number, schedules = _search(plans, Bench(options, device), progress) if stages else (0, {})
+        plan = plans[number]
+        store.put(key, _encode(number, schedules))
+    return assemble(_with_schedules(plan, schedules), options, origin).data
+
+
+def _encode(number: int, schedules: Mapping[Kind, Schedule]) -> bytes:
+    return json.dumps([number, [(kind, astuple(each)) for kind, each in schedules.items()]]).encode()
 
 
 def _decode(entry: bytes) -> _Outcome:

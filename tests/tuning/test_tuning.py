@@ -99,6 +99,20 @@ def test_results_are_remembered_for_each_driver(rivals_win, monkeypatch):
     assert steps
 
 
+def test_a_remembered_result_plans_only_its_own_variant(rivals_win, monkeypatch):
+    first, planned = tuned(network()), []
+    monkeypatch.setattr(search, "compile_prepared", lambda *given: planned.append(given) or compile_prepared(*given))
+    assert tuned(network()) == first
+    assert len(planned) == 1
+
+
+def test_a_model_with_another_literal_is_tuned_anew(rivals_win):
+    (y,), steps = network().results, []
+    for bound in (1, 2):
+        tuned(graph_of(ir.apply("min", y, bound)), progress=lambda done, total: steps.append(done))
+    assert steps.count(0) == 2
+
+
 @pytest.mark.parametrize("fault", [("sum1 + ", "0.5 * sum1 + "), ("if (thread < 36)", "if (thread < 35)")])
 def test_a_faster_schedule_with_another_answer_is_refused(rivals_win, monkeypatch, fault):
     """As if the driver miscompiled one schedule: into a wrong sum, or so that it leaves a result unwritten."""
