@@ -6,6 +6,9 @@ from onnx import helper, numpy_helper
 
 from tests.harness import assert_matches_cpu
 
+OLD_ONNX = onnx.defs.onnx_opset_version() < 29
+"""Whether the package is from before 1.24, and so lacks some of the operators that gpuc has."""
+
 
 class Model:
     """`m.Conv(x, weights, pads=...)` adds a node and gives its output's name. Arrays become initializers."""

@@ -8,7 +8,7 @@ from onnx import parser
 from gpuc import ModelError, UnsupportedError
 from gpuc.frontend import Request, load_graph
 from gpuc.frontend.onnx import supported_operators
-from tests.frontend.onnx.models import Model, subgraph
+from tests.frontend.onnx.models import OLD_ONNX, Model, subgraph
 from tests.harness import noise
 
 
@@ -106,6 +106,7 @@ def test_damage_gives_a_model_or_a_model_error():
             load(data[:place] + bytes([value]) + data[place + 1 :])
 
 
+@pytest.mark.skipif(OLD_ONNX, reason="this onnx does not know the newest operators")
 def test_supported_operators_are_ones_that_exist():
     names = supported_operators()
     assert names == sorted(names)

@@ -6,11 +6,12 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 
 from gpuc import GpucError, onnx_backend
 from gpuc.frontend.onnx import supported_operators
 from gpuc.passes.narrowing import TYPES
+from tests.frontend.onnx.models import OLD_ONNX
 
 # Each test that matches must be refused, and every other must pass.
 REFUSED = {
@@ -22,6 +23,11 @@ REFUSED = {
     "not written": "dequantizepacked_.*|flexattention.*|scan_sum",
     "ONNX Runtime gives another answer": "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
+# Some older onnx packages expect other answers of these than 1.24 does.
+CORRECTED = (
+    "l2normalization_axis_0|maxunpool_export_with_output_shape|qlinearmatmul_.D_int8_.*"
+    "|resize_downsample_scales_.*_align_corners"
+)
 
 
 def arrays(values):
@@ -36,7 +42,7 @@ def has_gpu_types(case):
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     # An expanded test is an operator's function body, which the test that it comes from already reaches.
-    CASES = [case for case in load_model_tests(kind="node") if "_expanded" not in case.name and has_gpu_types(case)]
+    CASES = [case for case in collect_testcases(None) if "_expanded" not in case.name and has_gpu_types(case)]
 
 
 def is_refused(case):
@@ -45,6 +51,8 @@ def is_refused(case):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_node(case):
+    if OLD_ONNX and re.fullmatch(f"test_({CORRECTED})", case.name):
+        pytest.skip("a later onnx corrected the expected answer")
     inputs, expected = map(arrays, case.data_sets[0])
     if is_refused(case):
         with pytest.raises(GpucError, match="gpuc cannot compile"):
@@ -63,5 +71,5 @@ def test_node(case):
 
 def test_the_selection_is_broad():
     passing = [case for case in CASES if not is_refused(case)]
-    assert len(passing) >= 1150
+    assert len(passing) >= (950 if OLD_ONNX else 1150)
     assert {node.op_type for case in passing for node in case.model.graph.node} <= set(supported_operators())
