@@ -2,7 +2,7 @@ BIN := .venv/bin
 DEMO := build/demo
 FLATC = flatc --python --gen-onefile -o $(1) schema/compiled_model.fbs
 
-.PHONY: demo test bench check-fixtures check-mobile fuzz plugin runner lint operators accessors check-accessors setup setup-dev
+.PHONY: demo test bench check-fixtures check-install check-mobile fuzz plugin runner lint operators accessors check-accessors setup setup-dev
 
 demo: setup
 	@mkdir -p $(DEMO)
@@ -29,6 +29,10 @@ check-fixtures: setup-dev
 	done
 	$(BIN)/gpuc compile fixtures/embedding.onnx --dim length=16 -o build/checks/embedding.gpuc
 	$(BIN)/gpuc check build/checks/embedding.gpuc --source fixtures/embedding.onnx --target portable
+
+check-install: setup-dev
+	@scripts/apt-install.sh "to install from a git URL" git
+	@$(BIN)/python scripts/check_install.py
 
 fuzz: setup-dev
 	$(BIN)/pip install --quiet --disable-pip-version-check atheris
