@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuc import __version__
 from gpuc.artifact import CompiledModel, CompiledModelOptions, Origin
+from gpuc.artifact.labels import packed_labels
 from gpuc.compiler import compile_graph
 from gpuc.compiler.batching import check_samples_are_independent
 from gpuc.errors import GpucError, ModelError
@@ -47,6 +48,8 @@ def compile(
     if dynamic_batch:
         check_samples_are_independent(graph, _load_pair(data, request, path, graph))
         chosen = chosen.for_batches()
+    if origin.format == "tflite":
+        origin = replace(origin, labels=packed_labels(data, [port.tensor.shape for port in graph.outputs]))
     del data  # The graph holds on to what it needs of the file.
     options = CompiledModelOptions(
         dynamic_batch,

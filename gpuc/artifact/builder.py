@@ -251,6 +251,7 @@ class _Encoder:
                 origin.external_files,
             ),
             Compiler=self._string(origin.compiler),
+            Labels=self._vector(self._string, origin.labels),
         )
 
     def _options(self, options: CompiledModelOptions) -> int:

@@ -227,6 +227,7 @@ class _Decoder:
             sha256=self.text(table.Sha256()),
             external_files=self.each(table, "ExternalFiles", lambda f: (self.text(f.Path()), self.text(f.Sha256()))),
             compiler=self.text(table.Compiler()),
+            labels=self.each(table, "Labels", self.text),
         )
 
     def _numbers(self, table: object, field: str) -> tuple[Any, ...]:

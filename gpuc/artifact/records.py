@@ -138,6 +138,14 @@ class Tensor:
         """For one sample."""
         return abs(math.prod(self.shape)) * np.dtype(self.storage).itemsize
 
+    def real_values(self, array: np.ndarray) -> np.ndarray:
+        """What the elements stand for, if the tensor is quantized, and otherwise themselves."""
+        if not (steps := self.quantization):
+            return array
+        shape = (-1,) + (1,) * (len(self.shape) - 1 - steps.axis)
+        zeros, scales = (np.reshape(x, shape if len(x) > 1 else ()) for x in (steps.zero_points, steps.scales))
+        return (array - zeros) * scales
+
     def __str__(self) -> str:
         return f"{self.name!r} ({self.dtype} {list(self.shape)})"
 
@@ -235,6 +243,8 @@ class Origin:
     """The relative path and SHA-256 of each file of weights beside the model."""
     compiler: str = ""
     """gpuc's version."""
+    labels: tuple[str, ...] = ()
+    """Each list of class names that was packed in the source and fits an output, with one name a line."""
 
 
 @dataclass(frozen=True)

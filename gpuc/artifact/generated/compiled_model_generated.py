@@ -1116,12 +1116,35 @@ class Origin(object):
             return self._tab.String(o + self._tab.Pos)
         return None
 
-def OriginStart(builder): builder.StartObject(4)
+    # Each list of class names that was packed in the source and fits an output, with one name a line.
+    # Origin
+    def Labels(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.String(a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4))
+        return ""
+
+    # Origin
+    def LabelsLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Origin
+    def LabelsIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        return o == 0
+
+def OriginStart(builder): builder.StartObject(5)
 def OriginAddFormat(builder, format): builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(format), 0)
 def OriginAddSha256(builder, sha256): builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(sha256), 0)
 def OriginAddExternalFiles(builder, externalFiles): builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(externalFiles), 0)
 def OriginStartExternalFilesVector(builder, numElems): return builder.StartVector(4, numElems, 4)
 def OriginAddCompiler(builder, compiler): builder.PrependUOffsetTRelativeSlot(3, flatbuffers.number_types.UOffsetTFlags.py_type(compiler), 0)
+def OriginAddLabels(builder, labels): builder.PrependUOffsetTRelativeSlot(4, flatbuffers.number_types.UOffsetTFlags.py_type(labels), 0)
+def OriginStartLabelsVector(builder, numElems): return builder.StartVector(4, numElems, 4)
 def OriginEnd(builder): return builder.EndObject()
 
 
