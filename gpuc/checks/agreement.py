@@ -1,13 +1,13 @@
 """Whether an artifact computes what its source model does in LiteRT or ONNX Runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
-from gpuc.artifact import CompiledModel
+from gpuc.artifact import CompiledModel, Tensor
 from gpuc.checks.layers import Divergence, Layers
 from gpuc.checks.outputs import Expectation, Outputs, run_samples
 from gpuc.checks.records import Check
@@ -22,7 +22,7 @@ from gpuc.units import count
 def check_agreement(
     model: CompiledModel,
     path: Path,
-    feeds: Mapping[str, np.ndarray] | None,
+    feeds: Iterable[Mapping[str, np.ndarray]] | None,
     tolerance: float | None,
     device: str | None,
 ) -> list[Check]:
@@ -36,21 +36,24 @@ def check_agreement(
 
     layers = Layers(model, source, expected.samples, device, tolerance)
     steered, got = layers.compare(steer=True), run_samples(model, expected.samples, device)
-    passed, detail = _judge_outputs(expected, got, None if isinstance(steered, Divergence) else layers)
+    errors = expected.errors(got)
+    passed, detail = _judge_outputs(expected, got, errors, None if isinstance(steered, Divergence) else layers)
     inputs = [sample.kind for sample in expected.samples]
-    errors = {tensor.name: error for tensor, error in expected.errors(got).items()}
-    figures = {"errors": errors, "reference": source.runtime, "device": renderer, "inputs": inputs}
+    by_name = {tensor.name: error for tensor, error in errors.items()}
+    figures = {"errors": by_name, "reference": source.runtime, "device": renderer, "inputs": inputs}
     how = f"{renderer} against {source.runtime}, on {count(len(inputs), 'input')}"
     return [_judge_layers(steered), Check("outputs", passed, f"{detail} ({how})", figures)]
 
 
-def _given(model: CompiledModel, feeds: Mapping[str, np.ndarray]) -> list[Sample]:
-    arrays, samples = FeedChecker(model.inputs)(feeds)
-    if not model.options.dynamic_batch:
-        return [Sample("the given inputs", arrays)]
+def _given(model: CompiledModel, runs: Iterable[Mapping[str, np.ndarray]]) -> list[Sample]:
+    samples: list[list[np.ndarray]] = []
+    for arrays, batch in map(FeedChecker(model.inputs), runs):
+        samples += [[x[n : n + 1] for x in arrays] for n in range(batch)] if model.options.dynamic_batch else [arrays]
     if not samples:
         raise InputError("the given batch is empty")
-    return [Sample(f"sample {n} of the given inputs", [x[n : n + 1] for x in arrays]) for n in range(samples)]
+    return [
+        Sample(f"sample {n} of " * (len(samples) > 1) + "the given inputs", arrays) for n, arrays in enumerate(samples)
+    ]
 
 
 def _judge_layers(steered: Divergence | list[float]) -> Check:
@@ -61,9 +64,10 @@ def _judge_layers(steered: Divergence | list[float]) -> Check:
     return Check("layers", True, detail, {"tensors": len(steered), "error": worst})
 
 
-def _judge_outputs(expected: Expectation, got: Outputs, agreeing: Layers | None) -> tuple[bool, str]:
+def _judge_outputs(
+    expected: Expectation, got: Outputs, errors: Mapping[Tensor, float], agreeing: Layers | None
+) -> tuple[bool, str]:
     """`agreeing` is None if a layer is wrong."""
-    errors = expected.errors(got)
     detail = f"within {max(errors.values(), default=0):.1e}"
     if wrong := [tensor for tensor, error in errors.items() if error > expected.limits[tensor]]:
         detail = f"{wrong[0].name!r} is off by {errors[wrong[0]]:.2g}"

@@ -18,6 +18,7 @@ from gpuc.errors import GpucError
 from gpuc.mistakes import explain_download
 
 Feeds = Mapping[str, np.ndarray]
+Inputs = Feeds | Iterable[Feeds]
 _Step = tuple[Sequence[str], Callable[[CompiledModel], list[Check]]]
 """The names of some checks, and the function that makes them."""
 
@@ -33,13 +34,14 @@ def check(
     max_dispatches: int | None = None,
     baseline: StrPath | Bytes | None = None,
     source: StrPath | None = None,
-    inputs: Feeds | Callable[[CompiledModel], Feeds] | None = None,
+    inputs: Inputs | Callable[[CompiledModel], Inputs] | None = None,
     tolerance: float | None = None,
     device: str | None = None,
 ) -> list[Check]:
     """The outcome of each check that these options ask for. One that cannot run has failed, and raises nothing.
 
-    Only `source`, and the target `host`, need a GL driver. `inputs` may be a function of the loaded model.
+    Only `source`, and the target `host`, need a GL driver. `inputs` are the feeds of one run or of several, or a
+    function that makes those from the loaded model.
     """
     if tolerance is not None and not 0 <= tolerance < 1:
         raise GpucError(f"a tolerance is a share from 0 to less than 1, not {tolerance}")
@@ -98,11 +100,12 @@ def _changed(files: Iterable[tuple[Path, str]]) -> Iterator[str]:
 
 def _check_agreement(
     source: Path,
-    inputs: Feeds | Callable[[CompiledModel], Feeds] | None,
+    inputs: Inputs | Callable[[CompiledModel], Inputs] | None,
     tolerance: float | None,
     device: str | None,
     model: CompiledModel,
 ) -> list[Check]:
     from gpuc.checks.agreement import check_agreement  # Nothing else needs the front ends or a GL library.
 
-    return check_agreement(model, source, inputs(model) if callable(inputs) else inputs, tolerance, device)
+    given = inputs(model) if callable(inputs) else inputs
+    return check_agreement(model, source, [given] if isinstance(given, Mapping) else given, tolerance, device)

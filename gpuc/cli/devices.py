@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuc.cli.inspection import describe_limits
+from gpuc.cli.descriptions import describe_limits
 from gpuc.cli.tables import print_table
 from gpuc.runtime import Device
 

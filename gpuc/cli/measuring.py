@@ -10,7 +10,7 @@ from time import perf_counter
 import numpy as np
 
 from gpuc.artifact import CompiledModel
-from gpuc.cli.inspection import traffic
+from gpuc.cli.descriptions import traffic
 from gpuc.errors import GpucError
 from gpuc.reference import Reference, largest_differences
 from gpuc.runtime import Probe, Session

@@ -6,6 +6,7 @@ import click
 
 from gpuc.artifact import CompiledModel, file_sha256, is_artifact, load, map_file
 from gpuc.cache import compile_for_host
+from gpuc.cli.progress import progress
 from gpuc.errors import GpucError
 
 
@@ -13,7 +14,8 @@ def open_model(
     file: Path, shapes: dict[str, tuple[int, ...]], dims: dict[str, int], precision: str | None, device: str | None
 ) -> CompiledModel:
     if not is_artifact(map_file(file)):
-        return compile_for_host(file, shapes, dims, precision or "fp32", device)
+        with progress(f"Loading {file.name}"):
+            return compile_for_host(file, shapes, dims, precision or "fp32", device)
     if shapes or dims or precision:
         raise click.UsageError("--shape, --dim and --precision apply to a source model. An artifact's are fixed")
     return load(file)

@@ -2,12 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from gpuc.artifact import Tensor
 
 # A missing or unreadable file is refused input, with status 1. Click's own checks would call it wrong usage.
 PATH = click.Path(readable=False, path_type=Path)
@@ -26,7 +29,14 @@ class _Numbers(click.ParamType):
         return numbers
 
 
-NUMBERS = _Numbers()
+class _Span(_Numbers):
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> tuple[float, ...]:
+        if len(numbers := super().convert(value, param, ctx)) != 2 or numbers[0] == numbers[1]:
+            self.fail("it takes two numbers that differ, such as -1,1", param, ctx)
+        return numbers
+
+
+NUMBERS, SPAN = _Numbers(), _Span()
 
 
 class _ByteCount(click.ParamType):
@@ -39,6 +49,14 @@ class _ByteCount(click.ParamType):
 
 
 BYTE_COUNT = _ByteCount()
+
+
+def split_name(word: str, tensors: Sequence["Tensor"]) -> tuple["Tensor | None", str]:
+    """Reads `[NAME=]PATH`, where both a name and a path may hold `=`."""
+    for tensor in sorted(tensors, key=lambda tensor: -len(tensor.name)):
+        if word.startswith(f"{tensor.name}="):
+            return tensor, word.removeprefix(f"{tensor.name}=")
+    return None, word
 
 
 def _assignments(pattern: str, parse: Callable[[str], object]) -> Callable[..., dict[str, Any]]:
@@ -76,6 +94,7 @@ device_option = click.option(
     metavar="DEVICE",
     help="`software`, an index from `gpuc devices`, or part of a renderer's name. [default: GPUC_DEVICE, or the first]",
 )
+signature_option = click.option("--signature", metavar="NAME", help="Which signature of a .tflite model to compile.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 precision_option = click.option(
     "--precision", type=click.Choice(["fp32", "fp16"]), help="How to store weights and activations. [default: fp32]"
@@ -94,11 +113,9 @@ input_options = _together(
         "inputs",
         multiple=True,
         metavar="[NAME=]PATH",
-        help="A .npy file, a .npz file of named arrays, or an image. Unnamed ones fill the inputs in order.",
+        help="An image, a .npy or .npz file, or a folder or pattern of them. Unnamed ones fill the inputs in order.",
     ),
-    click.option(
-        "--range", "pixel_range", type=NUMBERS, metavar="LO,HI", help="Scale an image's pixels to this range."
-    ),
+    click.option("--range", "pixel_range", type=SPAN, metavar="LO,HI", help="Scale an image's pixels to this range."),
     click.option("--mean", type=NUMBERS, metavar="R,G,B", help="Subtract this from pixels of 0 to 1, or of --range."),
     click.option("--std", type=NUMBERS, metavar="R,G,B", help="Then divide them by this."),
 )

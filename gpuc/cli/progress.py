@@ -1,27 +1,28 @@
-"""A progress bar on stderr, which a pipe never sees."""
+"""Shows on a terminal that long work goes on. A pipe never sees it."""
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+
+from gpuc.cli.terminal import printable
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
-    """Gives a function of (done, total), or None off a terminal. The bar shows from its first call to the end."""
+def progress(label: str, animated: bool = True) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of (done, total). Work that is being timed is not `animated`, since that takes a thread."""
     if not sys.stderr.isatty():
-        yield None
+        yield lambda done, total: None
         return
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-    # A thread that redraws the bar would disturb the timings that it is reporting on.
-    bar = Progress(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False)
-    task = bar.add_task(label)
-    with ExitStack() as cleanup:
-
-        def update(done: int, total: int) -> None:
-            if not bar.live.is_started:
-                cleanup.enter_context(bar)
-            bar.update(task, completed=done, total=total, refresh=True)
-
-        yield update
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[count]}")
+    console = Console(stderr=True)
+    with Progress(
+        *columns, TimeElapsedColumn(), console=console, auto_refresh=animated, transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(printable(label), total=None, count="")
+        bar.refresh()
+        yield lambda done, total: bar.update(
+            task, completed=done, total=total, count=f"{done:,}/{total:,}", refresh=not animated
+        )

@@ -1,6 +1,7 @@
 """Plain messages: results go to stdout, and notices and errors to stderr."""
 
 import logging
+import sys
 import traceback
 from typing import Any
 
@@ -11,11 +12,15 @@ from gpuc.errors import DeviceError, GpucError
 
 def printable(text: str) -> str:
     """The text with its control characters spelt out, since names come from models and a terminal would obey them."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def notice(text: str) -> None:
-    click.echo("gpuc: " + "\n".join(map(printable, text.split("\n"))), err=True)
+    print(f"gpuc: {printable_lines(text)}", file=sys.stderr)  # A progress bar stands in for sys.stderr, and makes way.
 
 
 class _Notices(logging.Handler):

@@ -1,5 +1,6 @@
 """What `gpuc bench` shows."""
 
+from gpuc.cli.descriptions import describe_ops
 from gpuc.cli.measuring import CpuTime, Latency, Profile, ProgramTime, Report
 from gpuc.cli.tables import print_table
 from gpuc.units import count, human_bytes, human_count
@@ -24,7 +25,7 @@ def _print_programs(profile: Profile) -> None:
     total = sum(program.ms for program in profile.programs)
     rows = [_program_row(index, program, total) for index, program in enumerate(profile.programs)]
     headers = ["#", "µs", "Share", "FLOPs", "GFLOP/s", "Bytes", "GB/s", "Source ops"]
-    print_table(headers, rows, right=headers[:-1], cut="Source ops")
+    print_table(headers, rows, right=headers[:-1], cut=True)
 
 
 def _program_row(index: int, program: ProgramTime, total_ms: float) -> tuple[object, ...]:
@@ -33,7 +34,7 @@ def _program_row(index: int, program: ProgramTime, total_ms: float) -> tuple[obj
 
     time = f"{1e3 * program.ms:,.1f}", f"{program.ms / total_ms:.1%}" if total_ms else ""
     work = human_count(program.flops), rate(program.flops), human_bytes(program.bytes), rate(program.bytes)
-    return index, *time, *work, ", ".join(program.source_ops)
+    return index, *time, *work, describe_ops(program.source_ops)
 
 
 def _latency_row(name: str, latency: Latency) -> tuple[object, ...]:

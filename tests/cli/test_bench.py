@@ -1,5 +1,4 @@
 import json
-import os
 import sys
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from gpuc import load
 from gpuc.artifact import Guard, ProgramInfo, Quantization
 from gpuc.cli import measuring
 from gpuc.runtime import describe_device, discovery, seeded_inputs
+from tests.cli.test_terminal import on_terminal
 from tests.runtime.handmade import model, scaler, shader, tensor
 
 
@@ -94,13 +94,12 @@ def test_a_model_with_no_programs_and_one_that_refuses_made_up_inputs(gpuc):
     assert "real ones with -i: too long" in gpuc("bench m.gpuc", status=1).stderr
 
 
-def test_source_ops_stay_text_and_only_a_terminal_cuts_them(gpuc, python):
+def test_source_ops_stay_text_and_only_a_terminal_cuts_them(gpuc):
     ops = ("[red]\x1b[2J", *(f"Conv{number}" for number in range(60)))
     model((shader("y[i] = 1.0;"), {"info": ProgramInfo(source_ops=ops)})).save("m.gpuc")
     assert r"[red]\x1b[2J, " + ", ".join(ops[1:]) in gpuc("bench m.gpuc --seconds 0").stdout
-    script = "import os, pty, sys; sys.exit(pty.spawn([sys.executable, *'-m gpuc bench m.gpuc --seconds 0'.split()]))"
-    row = python("-c", script, COLUMNS="80", PYTHONPATH=os.pathsep.join(sys.path)).stdout.splitlines()[1]
-    assert len(row) == 80 and r"[red]\x1b[2J" in row and row.endswith("…")
+    (row,) = [line for line in on_terminal("bench m.gpuc --seconds 0").splitlines() if "[red]" in line]
+    assert len(row) == 80 and r"[red]\x1b[2J" in row and row.endswith("...")
 
 
 @pytest.mark.parametrize(
@@ -113,7 +112,7 @@ def test_source_ops_stay_text_and_only_a_terminal_cuts_them(gpuc, python):
         ("m.gpuc --batch 2 -i x.npy", 2, "the files set the batch size"),
         ("m.gpuc --seconds -1", 2, "--seconds"),
         ("m.gpuc --precision fp16", 2, "apply to a source model"),
-        ("m.gpuc --range 0,1", 2, "apply to images"),
+        ("m.gpuc --range 0,1", 1, "is missing"),
         ("m.gpuc --device 99", 3, "no device matches"),
     ],
 )

@@ -46,7 +46,9 @@ def test_compile_for_the_host_names_the_renderer(gpuc):
         ("compile colours.tflite --dim n=-1", 2, "NAME=N"),
         ("compile colours.tflite --device software", 2, "--target host"),
         ("compile colours.tflite --target host --device 99", 3, "no device matches '99'"),
-        ("inspect colours.onnx", 1, "not a gpuc artifact"),
+        ("inspect colours.onnx --html colours.onnx", 1, "is also an input"),
+        ("inspect colours.onnx --shader 9", 2, "there is no program 9"),
+        ("inspect embedding.onnx --html page.html", 1, "--dim length=N"),
         ("inspect .", 1, "Is a directory"),
     ],
 )

@@ -1,7 +1,5 @@
-import io
 import json
 import re
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +7,6 @@ import numpy as np
 import pytest
 
 from gpuc import api, load
-from gpuc.cli.progress import progress_bar
 from gpuc.runtime import describe_device, discovery
 
 
@@ -23,7 +20,7 @@ def requests(monkeypatch):
 
 def test_tuning_takes_a_device_with_any_target_and_is_quiet_in_a_pipe(gpuc, requests):
     result = gpuc("compile colours.tflite --tune --device software")
-    assert requests[0].items() >= {"tune": True, "device": "software", "target": "portable", "progress": None}.items()
+    assert requests[0].items() >= {"tune": True, "device": "software", "target": "portable"}.items()
     assert "tuned for" in result.stderr and "\x1b" not in result.stderr
 
 
@@ -32,20 +29,6 @@ def test_each_precision_is_cached_apart(gpuc, requests):
     for command in "run", "run --precision fp32", "run --precision fp16", "bench --seconds 0 --precision fp16":
         gpuc(f"{command} colours.tflite -i x.npy")
     assert [options["precision"] for options in requests] == ["fp32", "fp16"]
-
-
-def test_a_terminal_sees_a_bar_once_there_is_progress(monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    with progress_bar("Tuning") as progress:
-        assert not terminal.getvalue()
-        progress(1, 4)
-        assert "Tuning" in terminal.getvalue() and "25%" in terminal.getvalue()
-    assert sys.stderr is terminal
 
 
 def test_a_devices_file_is_a_target_on_a_machine_with_no_driver(gpuc, python):

@@ -4,11 +4,9 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import ExifTags, Image
+from PIL import Image
 
 from gpuc import cache
-from gpuc.artifact import Quantization, Tensor
-from gpuc.cli.images import parse_scaling, read_image
 from gpuc.runtime import describe_device
 from tests.runtime.handmade import model, shader, tensor
 
@@ -23,6 +21,9 @@ def files(gpuc):
     np.save("a.npy", A)
     np.save("b.npy", B)
     np.save("double.npy", A.astype(float))
+    np.save("huge.npy", A.astype(float) * 1e300)
+    np.savez("nameless.npz", A, B)
+    np.savez("more.npz", a=A, z=B)
     np.save("pickle.npy", np.array([print]))
     np.savez("both.npz", **{"b=c": B, "a": A})
     np.savez("one.npz", B)
@@ -39,6 +40,9 @@ def files(gpuc):
         "-i b=c=b.npy -i a=a.npy",
         "-i b.npy -i a=a.npy",
         "-i both.npz",
+        "-i nameless.npz",
+        "-i double.npy -i one.npz",
+        "a.npy b.npy",
         "-i a=both.npz -i b=c=one.npz",
     ],
 )
@@ -60,16 +64,23 @@ def test_the_summary(gpuc):
         ("m.gpuc -i z=a.npy", 1, "The model takes 'a' (float32 [4]), 'b=c' (float32 [4])"),
         ("m.gpuc -i both.npz -i a.npy", 1, "no input is left for a.npy"),
         ("m.gpuc -i both.npz -i a=a.npy", 1, "'a' is given twice"),
-        ("m.gpuc -i double.npy -i b.npy", 1, "must be float32 [4], but is float64 [4]"),
+        ("m.gpuc -i huge.npy -i b.npy", 1, "huge.npy: it holds the float64 value 1e+300, which input 'a'"),
+        ("m.gpuc -i more.npz", 1, "has the array 'z', which is no input"),
+        ("m.gpuc -i a.npy a.npy -i b.npy", 2, "not clear which -i a.npy belongs to"),
+        ("m.gpuc -i both.npz -o none/out.npz", 1, "there is no folder none"),
+        ("m.gpuc -i both.npz -o out.png", 1, "a PNG needs an image-shaped output"),
+        ("m.gpuc -i both.npz -o out.jpg", 2, "writes .npz, .npy and .png"),
+        ("m.gpuc -i both.npz --png-range 0,9", 2, "apply to -o OUT.png"),
         ("m.gpuc -i pickle.npy -i b.npy", 1, "cannot read pickle.npy as NumPy arrays"),
         ("m.gpuc -i cut.npz", 1, "cannot read cut.npz"),
         ("m.gpuc -i none.npy", 1, "cannot read none.npy: No such file"),
-        ("m.gpuc -i labels.txt", 1, "is not a .npy file, a .npz file or an image"),
-        ("m.gpuc -i green.png", 1, "does not hold one NHWC or NCHW image"),
+        ("colours.tflite -i labels.txt", 1, "is not a .npy file, a .npz file or an image"),
+        ("m.gpuc -i green.png -i a.npy", 1, "does not hold one NHWC or NCHW image"),
         ("m.gpuc -i cut.png", 1, "cannot read the image cut.png"),
         ("m.gpuc -i both.npz -o both.npz", 1, "is also an input"),
         ("m.gpuc -i both.npz -o m.gpuc", 1, "is also an input"),
         ("m.gpuc -i both.npz --labels labels.txt", 1, "has 3 labels, but no output"),
+        ("m.gpuc -i both.npz --labels labels.txt", 1, "a background class"),
         ("m.gpuc -i both.npz --range 0,1", 2, "apply to images"),
         ("m.gpuc -i both.npz --dim n=1", 2, "apply to a source model"),
         ("m.gpuc -i both.npz --device 99", 3, "no device matches"),
@@ -93,46 +104,29 @@ def test_a_source_model_classifies_an_image(gpuc, arguments, label):
     assert_allclose(np.load("out.npz")["scores"], weights / weights.sum(), rtol=1e-4)
 
 
-def read(image, shape, dtype="uint8", quantization=None, scaling=(None, None, None), **saving):
-    image.save("image.png", **saving)
-    with open("image.png", "rb") as file:
-        array = read_image(
-            file, "image.png", Tensor("x", shape, dtype, dtype, 0, quantization), parse_scaling(*scaling)
-        )
-    assert array.dtype == dtype
-    return array
+def test_an_artifact_keeps_the_labels_packed_in_its_source(gpuc):
+    gpuc("compile colours.tflite")
+    assert gpuc("run colours.gpuc green.png --range 0,1 --top 1").stdout.split()[-3::2] == ["1", "green"]
 
 
-def test_an_image_is_turned_upright_in_either_layout():
-    pixels = np.arange(5 * 7 * 3, dtype=np.uint8).reshape(5, 7, 3)
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    sideways = Image.fromarray(np.rot90(pixels))
-    assert_array_equal(read(sideways, (-1, 5, 7, 3), exif=exif), pixels[None], strict=True)
-    assert_array_equal(read(sideways, (3, 5, 7), exif=exif), pixels.transpose(2, 0, 1), strict=True)
-
-
-@pytest.mark.parametrize(("mode", "colour"), [("L", 90), ("LA", (90, 255)), ("P", (90,) * 3), ("I;16", 90 << 8)])
-@pytest.mark.parametrize("shape", [(1, 6, 5, 3), (1, 1, 6, 5)])
-def test_any_mode_and_size_of_image(mode, colour, shape):
-    assert_array_equal(read(Image.new(mode, (9, 2), colour), shape), np.full(shape, 90, np.uint8), strict=True)
+def test_classes_need_no_labels(gpuc):
+    assert gpuc("run colours.onnx green.png --range 0,1 --top 2").stdout.split()[-4::2] == ["1", "2"]
 
 
 @pytest.mark.parametrize(
-    ("options", "expected"),
+    "content",
     [
-        ({"dtype": "int8"}, [-128, -77, 127]),
-        ({"dtype": "float32", "scaling": ((-1, 1), None, None)}, [-1, -0.6, 1]),
-        ({"dtype": "float32", "scaling": (None, (0.5, 0.1, 0), (0.5,))}, [-1, 0.2, 2]),
-        ({"dtype": "float32", "scaling": ((0, 255), (1,), (2,))}, [-0.5, 25, 127]),
-        (
-            {"dtype": "int8", "scaling": ((-1, 1), None, None), "quantization": Quantization((0.01,), (50,))},
-            [-50, -10, 127],
-        ),
+        "rot\r\ngrün\r\nblau\r\n\r\n".encode("utf-8-sig"),
+        "rot\r\ngrün\r\nblau".encode("utf-16"),
+        b'["rot", "gr\\u00fcn", "blau"]',
+        '{"2": ["n3", "blau"], "0": ["n1", "rot"], "1": ["n2", "grün"]}'.encode(),
+        '{"model_type": "vit", "id2label": {"0": "rot", "1": "grün", "2": "blau"}}'.encode(),
     ],
 )
-def test_pixel_scaling(options, expected):
-    assert_allclose(read(Image.new("RGB", (2, 2), (0, 51, 255)), (1, 1, 1, 3), **options).ravel(), expected, rtol=1e-6)
+def test_labels_as_people_have_them(gpuc, content):
+    Path("labels.txt").write_bytes(content)
+    lines = gpuc("run colours.onnx green.png --range 0,1 --labels labels.txt").stdout.splitlines()
+    assert [line.split()[2] for line in lines[-3:]] == ["grün", "blau", "rot"]
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""From the files of `-i` to a model's inputs."""

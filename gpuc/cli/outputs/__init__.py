@@ -1,0 +1,1 @@
+"""From a model's outputs to the files of `-o` and to the terminal."""
