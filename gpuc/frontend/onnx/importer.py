@@ -213,6 +213,7 @@ class Importer:
                 return Subgraph(
                     lambda *inputs: self._lower_graph(value, scope, dict(zip(names, inputs, strict=False))),
                     partial(self._measure, value, scope),
+                    len(value.output),
                 )
         return value
 

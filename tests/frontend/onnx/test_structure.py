@@ -123,6 +123,15 @@ def test_a_loop_that_ends_before_the_data_could_end_it(trips, going):
     m.check(m.Loop(trips, going, m.input(noise()), body=body))
 
 
+@pytest.mark.parametrize(("trips", "going"), [(0, None), (0, True), (3, False)])
+def test_a_loop_of_no_steps_scans_empty_tensors(trips, going):
+    body = subgraph("""body (int64 i, bool go, float[2, 3] a) => (bool again, float[2, 3] b, float[2, 3] c, int64 n)
+        { again = Identity(go) b = Neg(a) c = Abs(a) n = Identity(i) }""")
+    m = Model()
+    last, scanned, steps = m.Loop(trips, going, m.input(noise(2, 3)), body=body, outputs=3)
+    m.check(last, scanned, steps, m.Concat(scanned, m.input(noise(1, 2, 3)), axis=0))
+
+
 def test_a_loop_names_all_that_it_lacks():
     body = subgraph("body (i, go, a) => (again, b) { again = Steer(i) b = Turn(a) }")
     m = Model()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuc import ir
-from gpuc.frontend.onnx.operands import Value, decided
+from gpuc.frontend.onnx.operands import Value, decided, full
 from gpuc.ir import Tensor
 from gpuc.ir.limits import unrolling
 from gpuc.ops.movement import stack, unstack
@@ -19,6 +19,7 @@ class Subgraph:
     """Takes its inputs, and gives its outputs."""
     measure: Callable[..., int]
     """As a loop's body: takes the most steps allowed and the first step's inputs, and gives the number of steps."""
+    output_count: int
 
 
 def branch(cond: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
@@ -30,6 +31,10 @@ def loop(m: Tensor | None = None, cond: Tensor | None = None, *state: Value, bod
     if cond is not None:
         steps = body.measure(steps, ir.constant(0, np.int64), cond, *state)
     going, carried, scanned = ir.constant(True) if cond is None else cond, list(state), []
+    if not steps and body.output_count > 1 + len(state):
+        # Only a step shows the shapes and types of what it would have scanned.
+        scans = body.lower(ir.constant(0, np.int64), going, *state)[1 + len(state) :]
+        return *state, *(full((0, *x.shape), 0, x.dtype) for x in scans)
     for step in range(steps):
         with unrolling(step, steps):
             going, *results = body.lower(ir.constant(step, np.int64), going, *carried)
