@@ -110,7 +110,7 @@ class Delegate:
     def make_kernel(self, nodes: list[int], inputs: list[int], outputs: list[int]) -> Kernel:
         subgraph = self._compiler.model.subgraphs[self._claiming]
         operators = tuple(subgraph.nodes[n].operator for n in nodes)
-        fed = tuple(n for n in inputs if n >= 0 and not subgraph.tensors[n].raw.size)
+        fed = tuple(n for n in inputs if n >= 0 and not subgraph.tensors[n].is_stored)
         partition = Partition(self._claiming, tuple(nodes), operators, fed, tuple(outputs))
         # A node on the CPU may have LiteRT plan its arena anew in mid-run, which would lose a moved input's values.
         lends = self._may_move_inputs and not self._claiming and len(nodes) == len(subgraph.nodes)

@@ -17,7 +17,7 @@ from gpuc.runtime import Context, Fence, Session
 from gpuc.runtime.objects import Buffer
 
 
-class _Enqueuing(threading.local):
+class _PerThread(threading.local):
     fences: list[Fence] | None = None
     """Where kernels put their fences, while this thread wants no waiting."""
 
@@ -28,7 +28,7 @@ class Controls:
 
     buffers: dict[int, Buffer] = field(default_factory=dict)
     """By the first subgraph's tensors."""
-    thread: _Enqueuing = field(default_factory=_Enqueuing)
+    thread: _PerThread = field(default_factory=_PerThread)
     closed: bool = False
 
     def check_open(self) -> None:

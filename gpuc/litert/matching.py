@@ -10,23 +10,23 @@ from gpuc.frontend.tflite.model import Model, Subgraph, TensorInfo
 from gpuc.litert import abi
 
 
-def find_subgraph(context: abi.Context, model: Model, path: object) -> int:
+def find_subgraph(graph: abi.Context, model: Model, path: object) -> int:
     """Which of the file's subgraphs this is."""
     differences = []
     for index, subgraph in enumerate(model.subgraphs):
-        if (difference := next(_differences(context, subgraph), None)) is None:
+        if (difference := next(_differences(graph, subgraph), None)) is None:
             return index
         differences.append(difference)
     raise ModelError(f"{path} is not the interpreter's model: {differences[0]}. Give the delegate that model's path")
 
 
-def _differences(context: abi.Context, subgraph: Subgraph) -> Iterator[str]:
-    plan = context.execution_plan()
+def _differences(graph: abi.Context, subgraph: Subgraph) -> Iterator[str]:
+    plan = graph.execution_plan()
     # Kernels add tensors of their own, and another delegate adds nodes.
-    if context.tensors_size < len(subgraph.tensors) or (max(plan, default=-1) < len(subgraph.nodes) != len(plan)):
+    if graph.tensors_size < len(subgraph.tensors) or (max(plan, default=-1) < len(subgraph.nodes) != len(plan)):
         yield "they have different numbers of tensors or nodes"
     for index in plan:
-        node, registration = context.node(index)
+        node, registration = graph.node(index)
         if index >= len(subgraph.nodes):
             if registration.builtin_code != abi.BUILTIN_DELEGATE:
                 yield "they have different numbers of nodes"
@@ -40,11 +40,11 @@ def _differences(context: abi.Context, subgraph: Subgraph) -> Iterator[str]:
         if not same:
             yield f"node {index} differs"
     for info in subgraph.tensors:
-        if what := _difference(context.tensors[info.index], info):
+        if what := _tensor_difference(graph.tensors[info.index], info):
             yield f"the {what} of tensor {info.name!r} differ"
 
 
-def _difference(tensor: abi.Tensor, info: TensorInfo) -> str | None:
+def _tensor_difference(tensor: abi.Tensor, info: TensorInfo) -> str | None:
     if tensor.type != abi.TYPES.get(info.type, tensor.type):
         return "elements' types"
     if "int" in info.type:
@@ -54,7 +54,7 @@ def _difference(tensor: abi.Tensor, info: TensorInfo) -> str | None:
         own = info.quantization
         if (tuple(scales), {*zero_points}) != (own.scales, {*own.zero_points}) if own else any(scales):
             return "scales or zero points"
-    if info.raw.size or tensor.allocation_type == abi.MAPPED:
+    if info.is_stored or tensor.allocation_type == abi.MAPPED:
         held = abi.memory_of(tensor) if tensor.data else np.empty(0, np.uint8)
         if tuple(abi.read_ints(tensor.dims)) != info.shape or not np.array_equal(held, info.raw[: len(held) or None]):
             return "weights"

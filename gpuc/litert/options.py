@@ -66,6 +66,6 @@ class Options:
 
 
 def _number(value: Any) -> Any:
-    if isinstance(value, str) and value.removeprefix("-").isdecimal():
-        return int(value)
-    return {"true": 1, "false": 0}.get(value.lower(), value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return int(value) if value.removeprefix("-").isdecimal() else {"true": 1, "false": 0}.get(value.lower(), value)

@@ -33,6 +33,11 @@ class TensorInfo:
     """The bytes of `data` as the file has them."""
     variable: bool
 
+    @property
+    def is_stored(self) -> bool:
+        """Whether the file has bytes for it, even of a type that gpuc cannot read."""
+        return bool(self.raw.size)
+
 
 @dataclass(frozen=True)
 class Node:

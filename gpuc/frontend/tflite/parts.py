@@ -21,7 +21,7 @@ ShapeOf = Callable[[TensorInfo], ir.Shape]
 
 
 @dataclass(frozen=True)
-class Survey:
+class Triage:
     """Nodes by their positions."""
 
     refusals: dict[int, str]
@@ -30,7 +30,7 @@ class Survey:
     """Those that only prepare weights, which a part folds into its own whoever claims them."""
 
 
-def survey(model: Model, subgraph: Subgraph, shape_of: ShapeOf) -> Survey:
+def triage(model: Model, subgraph: Subgraph, shape_of: ShapeOf) -> Triage:
     walk, refusals = _Walk(model, subgraph, shape_of), {}
     unsized: set[TensorInfo] = set()
     constant, weights = set(), {info for info in subgraph.tensors if info.data is not None and not info.variable}
@@ -47,7 +47,7 @@ def survey(model: Model, subgraph: Subgraph, shape_of: ShapeOf) -> Survey:
             walk.skip(node)
             if isinstance(error, NotConstantError):
                 unsized.update(node.outputs)
-    return Survey(refusals, constant)
+    return Triage(refusals, constant)
 
 
 def lower_part(

@@ -3,13 +3,13 @@
 import numpy as np
 
 from gpuc.frontend.tflite.model import read_model
-from gpuc.frontend.tflite.parts import survey
+from gpuc.frontend.tflite.parts import triage
 from tests.frontend.tflite.builder import Builder
 
 
 def refusals(m):
     model = read_model(m.build())
-    return survey(model, model.subgraphs[0], lambda info: info.shape).refusals
+    return triage(model, model.subgraphs[0], lambda info: info.shape).refusals
 
 
 def test_what_follows_a_shape_that_the_data_decides_is_left():
