@@ -4,7 +4,7 @@ import sys
 
 from gpuc.errors import DeviceError, GpucError
 from gpuc.runtime.context import Context, Seat, check_process, in_own_process
-from gpuc.runtime.current import Binding, current_binding
+from gpuc.runtime.current import ForeignContext, current_context
 from gpuc.runtime.device import query_device
 from gpuc.runtime.fence import Fence
 from gpuc.runtime.gl import GL
@@ -16,12 +16,12 @@ class AdoptedContext(Context):
 
     adopted = True
 
-    def __init__(self, binding: Binding) -> None:
+    def __init__(self, foreign: ForeignContext) -> None:
         super().__init__()
-        self._identify, self._handle, self._seat = binding.identify, binding.identify(), Seat()
-        self.gl = GL(binding.address_of)
+        self._identify, self._handle, self._seat = foreign.identify, foreign.identify(), Seat()
+        self.gl = GL(foreign.address_of)
         self.gl.forget_errors()
-        self.device = query_device(self.gl, binding.api)
+        self.device = query_device(self.gl, foreign.api)
         self.gl.watch_for_resets(self.device.is_desktop)
 
     def __eq__(self, other: object) -> bool:
@@ -57,11 +57,11 @@ def adopt_context() -> Context:
     """The application's context, which must be current, of OpenGL ES 3.1 or desktop OpenGL 4.5."""
     check_process()
     stand_up()  # Or gpuc's own context might pass for the application's.
-    binding = current_binding()
-    if not binding and "glfw" in sys.modules:
+    foreign = current_context()
+    if not foreign and "glfw" in sys.modules:
         from gpuc.runtime.window import current_window
 
-        binding = current_window()
-    if not binding:
+        foreign = current_window()
+    if not foreign:
         raise DeviceError("no context is current in this thread. Make yours current, and then adopt it")
-    return AdoptedContext(binding)
+    return AdoptedContext(foreign)

@@ -37,7 +37,7 @@ class Context(ABC):
 
     def __init__(self) -> None:
         check_process()
-        watch_for_forks()
+        _watch_for_forks()
         self._discarded: deque[Callable[[], object]] = deque()
 
     @abstractmethod
@@ -79,8 +79,8 @@ class Context(ABC):
 
 
 @cache
-def watch_for_forks() -> None:
-    """Call this before loading a driver. Asking for the process's id at each run would cost a system call."""
+def _watch_for_forks() -> None:
+    """Asking for the process's id at each run would cost a system call."""
 
     def mark() -> None:
         global _forked

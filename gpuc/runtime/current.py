@@ -13,8 +13,8 @@ from gpuc.errors import DeviceError
 
 
 @dataclass(frozen=True)
-class Binding:
-    """A context, as it was current."""
+class ForeignContext:
+    """A context that gpuc found current, and how to make it so again."""
 
     api: str
     identify: Callable[[], int | None]
@@ -24,16 +24,16 @@ class Binding:
     restore: Callable[[], object]
 
 
-def current_binding() -> Binding | None:
+def current_context() -> ForeignContext | None:
     return _egl() or _glx()
 
 
-def _egl() -> Binding | None:
+def _egl() -> ForeignContext | None:
     egl = _loaded("libEGL.so.1", "egl", ["CurrentContext", "CurrentDisplay", "CurrentSurface", "ProcAddress"])
     if not (egl and (context := egl.eglGetCurrentContext())):
         return None
     display, surfaces = egl.eglGetCurrentDisplay(), map(egl.eglGetCurrentSurface, (0x3059, 0x305A))  # Draw, and read.
-    return Binding(
+    return ForeignContext(
         "egl",
         egl.eglGetCurrentContext,
         lambda name: egl.eglGetProcAddress(c_char_p(name.encode())),
@@ -42,13 +42,13 @@ def _egl() -> Binding | None:
     )
 
 
-def _glx() -> Binding | None:
+def _glx() -> ForeignContext | None:
     getters = ["CurrentContext", "CurrentDisplay", "CurrentDrawable", "CurrentReadDrawable", "ProcAddress"]
     glx = _loaded("libGLX.so.0", "glX", getters)
     if not (glx and (context := glx.glXGetCurrentContext())):
         return None
     display, drawables = glx.glXGetCurrentDisplay(), (glx.glXGetCurrentDrawable(), glx.glXGetCurrentReadDrawable())
-    return Binding(
+    return ForeignContext(
         "glx",
         glx.glXGetCurrentContext,
         lambda name: glx.glXGetProcAddress(c_char_p(name.encode())),

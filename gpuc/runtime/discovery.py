@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpuc.errors import DeviceError
 from gpuc.runtime.context import Context, check_process
 from gpuc.runtime.device import Device
-from gpuc.runtime.nodes import DRIVER_PACKAGES, explain_unopened_gpu
+from gpuc.runtime.device_nodes import DRIVER_PACKAGES, explain_unopened_gpu
 from gpuc.runtime.own_context import Opener, OwnContext
 
 

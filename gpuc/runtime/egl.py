@@ -11,7 +11,7 @@ from OpenGL.EGL.EXT.platform_device import EGL_PLATFORM_DEVICE_EXT
 from OpenGL.error import Error
 
 from gpuc.errors import DeviceError
-from gpuc.runtime.current import Binding, current_binding
+from gpuc.runtime.current import ForeignContext, current_context
 
 _TELL_OF_RESETS = 0x3138, 0x31BF
 """EGL_CONTEXT_OPENGL_RESET_NOTIFICATION_STRATEGY_EXT, and EGL_LOSE_CONTEXT_ON_RESET_EXT."""
@@ -60,8 +60,8 @@ class EglContext:
     def is_current(self) -> bool:
         return self._current() == self._address
 
-    def displaced(self) -> Binding | None:
-        return current_binding()
+    def displaced(self) -> ForeignContext | None:
+        return current_context()
 
     def make_current(self) -> None:
         if not self._switch(self._address):

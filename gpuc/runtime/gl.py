@@ -222,7 +222,7 @@ class GL:
     def string(self, name: int) -> str:
         return self.GetString(name).decode(errors="replace")
 
-    def bind_texture(self, unit: int, texture: int) -> None:
+    def bind_buffer_texture(self, unit: int, texture: int) -> None:
         self.ActiveTexture(GL_TEXTURE0 + unit)
         self.BindTexture(GL_TEXTURE_BUFFER, texture)
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from gpuc.runtime.context import Context, Seat, check_process, in_own_process
-from gpuc.runtime.current import Binding
+from gpuc.runtime.current import ForeignContext
 from gpuc.runtime.device import query_device
 from gpuc.runtime.fence import Fence
 from gpuc.runtime.gl import GL
@@ -29,7 +29,7 @@ class NativeContext(Protocol):
 
     def address_of(self, name: str) -> int | None: ...
     def is_current(self) -> bool: ...
-    def displaced(self) -> Binding | None: ...
+    def displaced(self) -> ForeignContext | None: ...
     def make_current(self) -> None: ...
     def release(self) -> None: ...
     def destroy(self) -> None: ...
@@ -44,13 +44,15 @@ class _OwnSeat(Seat):
     context: "OwnContext"
     native: NativeContext
     outer: "_OwnSeat | None" = None
-    foreign: Binding | None = None
+    foreign: ForeignContext | None = None
     """What was current when the thread sat down, and must be again."""
     keep: bool = False
 
 
 @dataclass
-class _Place:
+class _Sitter:
+    """A thread, and the native context that it has now."""
+
     seat: _OwnSeat | None = None
 
     def vacate(self) -> None:
@@ -73,8 +75,8 @@ class _Place:
 class _Thread(threading.local):
     def __init__(self) -> None:
         # A thread's locals go as it ends, and in that thread. Later, nobody could release its context.
-        self.place, self.witness = _Place(), _Place()
-        weakref.finalize(self.witness, self.place.stand_up).atexit = False
+        self.sitter, self.witness = _Sitter(), _Sitter()
+        weakref.finalize(self.witness, self.sitter.stand_up).atexit = False
 
 
 _thread = _Thread()
@@ -82,7 +84,7 @@ _thread = _Thread()
 
 def stand_up() -> None:
     """Releases the native context that this thread kept from an earlier call."""
-    _thread.place.stand_up()
+    _thread.sitter.stand_up()
 
 
 class OwnContext(Context):
@@ -98,7 +100,7 @@ class OwnContext(Context):
         """The one that is known to come after all of those fences."""
         self.gl = GL(self._seats[0].native.address_of)
         stand_up()
-        self._sit(_thread.place)
+        self._sit(_thread.sitter)
         try:
             self.device = query_device(self.gl, self._seats[0].native.api)
             self.gl.watch_for_resets(self.device.is_desktop)
@@ -107,11 +109,11 @@ class OwnContext(Context):
 
     def enter(self, in_order: bool = True) -> Seat:
         check_process()
-        place = _thread.place
-        seat = place.seat
+        sitter = _thread.sitter
+        seat = sitter.seat
         if seat is None or seat.context is not self or not seat.native.is_current():
-            place.stand_up()
-            seat = self._sit(place)
+            sitter.stand_up()
+            seat = self._sit(sitter)
         seat.depth += 1
         if seat.depth == 1:
             if in_order and self._latest is not seat:
@@ -121,15 +123,15 @@ class OwnContext(Context):
         return seat
 
     def leave(self) -> None:
-        place = _thread.place
-        seat = place.seat
+        sitter = _thread.sitter
+        seat = sitter.seat
         assert seat
         seat.depth -= 1
         if not (seat.depth or seat.keep):
-            place.vacate()
+            sitter.vacate()
 
     def put_after(self, fence: Fence | None = None) -> None:
-        seat = _thread.place.seat
+        seat = _thread.sitter.seat
         assert seat
         fence = fence or Fence(self)
         with self._lock:
@@ -147,13 +149,13 @@ class OwnContext(Context):
         for seat in self._seats:
             seat.native.destroy()
 
-    def _sit(self, place: _Place) -> _OwnSeat:
+    def _sit(self, sitter: _Sitter) -> _OwnSeat:
         with self._lock:
             if not self.idle:
                 self._seats.append(_OwnSeat(context=self, native=self._opener(share=self._seats[0].native)))
                 self.idle.append(self._seats[-1])
             seat = self.idle.pop()
-        seat.outer, seat.foreign, place.seat = place.seat, seat.native.displaced(), seat
+        seat.outer, seat.foreign, sitter.seat = sitter.seat, seat.native.displaced(), seat
         # GLX refuses a thread in which EGL has a context current, and glfw uses GLX wherever there is an X display.
         in_the_way = seat.native.api == "egl" and "glfw" in sys.modules and "DISPLAY" in os.environ
         seat.keep = not (seat.foreign or in_the_way) and len(self._seats) - len(self.idle) <= _MOST_KEPT
@@ -162,7 +164,7 @@ class OwnContext(Context):
                 seat.foreign.release()
             seat.native.make_current()
         except BaseException:
-            place.vacate()
+            sitter.vacate()
             raise
         return seat
 
@@ -175,6 +177,6 @@ class OwnContext(Context):
                     fence.hold_back_gpu()
 
 
-def _replaces(native: NativeContext, foreign: Binding | None) -> bool:
+def _replaces(native: NativeContext, foreign: ForeignContext | None) -> bool:
     """Within one API, making a context current releases the last."""
     return foreign is not None and foreign.api == native.api

@@ -22,7 +22,7 @@ class Places(Resource):
         for block in {block for program in model.programs for block in program.objects if block.texture}:
             with self.context as gl:
                 self.textures[block] = gl.new("Textures", self._cleanup)
-                gl.bind_texture(0, self.textures[block])
+                gl.bind_buffer_texture(0, self.textures[block])
                 place = self.locate(block.range, range(samples))
                 gl.TexBufferRangeEXT(GL_TEXTURE_BUFFER, _FORMATS[block.element_type], *place)
 

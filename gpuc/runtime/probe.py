@@ -115,7 +115,7 @@ class Probe(LoadedModel):
 
     def _fed(self) -> list[np.ndarray]:
         if self._arrays is None:
-            raise InputError("feed the probe before timing its transfers")
+            raise InputError("feed the probe before timing a run or its transfers")
         return self._arrays
 
     def _replay(self, indices: Sequence[int]) -> Replay:

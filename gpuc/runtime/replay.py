@@ -108,7 +108,7 @@ def _steps(
 def _bindings(gl: GL, program: Program, places: Places, samples: range) -> Iterator[_Step]:
     for block in program.objects:
         if block.texture:
-            yield ("texture", block.binding), (gl.bind_texture, (block.binding, places.textures[block]))
+            yield ("texture", block.binding), (gl.bind_buffer_texture, (block.binding, places.textures[block]))
         elif block.range.size:  # GL refuses an empty range, and no shader can touch one.
             arguments = GL_SHADER_STORAGE_BUFFER, block.binding, *places.locate(block.range, samples)
             yield block.binding, (gl.BindBufferRange, arguments)

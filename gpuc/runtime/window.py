@@ -10,7 +10,7 @@ from typing import Any
 import glfw
 
 from gpuc.errors import DeviceError
-from gpuc.runtime.current import Binding, current_binding
+from gpuc.runtime.current import ForeignContext, current_context
 
 _ES = {glfw.CLIENT_API: glfw.OPENGL_ES_API, glfw.CONTEXT_VERSION_MAJOR: 3, glfw.CONTEXT_VERSION_MINOR: 1}
 # 4.5 is the first desktop version that must accept `#version 310 es`.
@@ -45,8 +45,8 @@ class WindowContext:
     def is_current(self) -> bool:
         return _current() == ctypes.addressof(self._window.contents)
 
-    def displaced(self) -> Binding | None:
-        return current_window() or current_binding()
+    def displaced(self) -> ForeignContext | None:
+        return current_window() or current_context()
 
     def make_current(self) -> None:
         _call(glfw.make_context_current, self._window)
@@ -58,12 +58,12 @@ class WindowContext:
         _call(glfw.destroy_window, self._window)
 
 
-def current_window() -> Binding | None:
+def current_window() -> ForeignContext | None:
     """Through glfw, which keeps its own record of that."""
     with suppress(DeviceError):  # Nobody has initialised it.
         if window := _call(glfw.get_current_context):
             switch = partial(_call, glfw.make_context_current)
-            return Binding("glfw", _current, _address_of, partial(switch, None), partial(switch, window))
+            return ForeignContext("glfw", _current, _address_of, partial(switch, None), partial(switch, window))
     return None
 
 

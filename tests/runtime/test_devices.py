@@ -9,7 +9,7 @@ from gpuc import DeviceError, Session
 from gpuc.artifact import Limits
 from gpuc.runtime import describe_device, discovery, list_devices
 from gpuc.runtime.device import check_requirements
-from gpuc.runtime.nodes import explain_unopened_gpu
+from gpuc.runtime.device_nodes import explain_unopened_gpu
 from tests.runtime.handmade import model, scaler
 
 NO_EGL_DRIVER = {"__EGL_VENDOR_LIBRARY_FILENAMES": "/dev/null"}

@@ -19,8 +19,8 @@ from gpuc.runtime.gl import (
     GL_WRITE_ONLY,
 )
 from gpuc.runtime.objects.buffer import Buffer
-from gpuc.runtime.objects.conversion import ROW, THREADS, Conversion
 from gpuc.runtime.objects.definition import DTYPES, TensorObjectDef
+from gpuc.runtime.objects.shader import ROW, THREADS, ConversionShader
 from gpuc.runtime.objects.texture import FORMATS, Texture
 from gpuc.runtime.resource import Resource
 from gpuc.runtime.shaders import link_source
@@ -93,11 +93,11 @@ class TensorObjectConverter(Resource):
         super().__init__(context)
         self.input_def, self.output_def = input_def, output_def
         on_gpu = [replace(each, kind="buffer") if each.kind == "cpu" else each for each in (input_def, output_def)]
-        conversion = Conversion(on_gpu[0], on_gpu[1], scale, offset)
-        groups = -(-conversion.invocations // THREADS)
+        shader = ConversionShader(on_gpu[0], on_gpu[1], scale, offset)
+        groups = -(-shader.invocations // THREADS)
         self._grid = min(groups, ROW), -(-groups // ROW), 1
         with context as gl:
-            self._program = link_source(gl, context.device, conversion.source, self._cleanup)
+            self._program = link_source(gl, context.device, shader.source, self._cleanup)
             if input_def.kind == "texture":
                 # A texture's own filter may want mipmaps that it lacks, and then every fetch gives black.
                 self._sampler = gl.new("Samplers", self._cleanup)

@@ -24,7 +24,7 @@ _NEAREST_HALF = """float nearest_half(float v) {
 
 
 @dataclass(frozen=True)
-class Conversion:
+class ConversionShader:
     """`output = input * scale + offset`, with one number of each for all channels or for each of the output's."""
 
     input: TensorObjectDef
