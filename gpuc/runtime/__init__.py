@@ -4,9 +4,9 @@ from gpuc.runtime.adopted_context import adopt_context
 from gpuc.runtime.context import Context
 from gpuc.runtime.device import Device
 from gpuc.runtime.discovery import describe_device, list_devices, open_context
-from gpuc.runtime.feeds import seeded_inputs
 from gpuc.runtime.fence import Fence
 from gpuc.runtime.probe import Probe
+from gpuc.runtime.seeded import seeded_inputs
 from gpuc.runtime.session import Session
 
 __all__ = [

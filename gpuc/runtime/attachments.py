@@ -9,8 +9,8 @@ import numpy as np
 from gpuc.artifact import CompiledModel, Tensor
 from gpuc.errors import InputError
 from gpuc.runtime.objects import Buffer, TensorObjectDef, TensorTieDef, Texture
-from gpuc.runtime.objects.converter import Numbers, as_numbers
 from gpuc.runtime.objects.definition import DTYPES
+from gpuc.runtime.objects.operands import Numbers, as_numbers
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Checks the caller's arrays against a model's inputs, or makes some up."""
+"""Checks the caller's arrays against a model's inputs."""
 
 from collections.abc import Mapping, Sequence
 
@@ -42,22 +42,6 @@ class FeedChecker:
             problems = [f"the inputs must be a dict from names to arrays, not {type(feeds).__name__}"]
         expected = ", ".join(str(tensor) for tensor, _, _ in self._inputs)
         return InputError(f"{'; '.join(problems)}. The model takes {expected or 'no inputs'}")
-
-
-def seeded_inputs(tensors: Sequence[Tensor], batch: int) -> dict[str, np.ndarray]:
-    """Made-up inputs that nearly every model takes: none is negative, or too large to be an index or a mask."""
-    rng, feeds = np.random.default_rng(0), {}
-    for tensor in tensors:
-        shape, dtype = [batch if length < 0 else length for length in tensor.shape], np.dtype(tensor.dtype)
-        if dtype.kind == "f":
-            values: np.ndarray = rng.random(shape, np.float32)
-        elif dtype.kind != "b" and (tensor.quantization or dtype.itemsize == 1):  # Pixels or quantized values.
-            limits = np.iinfo(dtype if dtype.itemsize <= 2 else np.int16)
-            values = rng.integers(limits.min, limits.max, shape, endpoint=True)
-        else:
-            values = rng.integers(0, 1, shape, endpoint=True)
-        feeds[tensor.name] = np.asarray(values).astype(dtype)
-    return feeds
 
 
 def _as_array(tensor: Tensor, value: ArrayLike) -> np.ndarray:

@@ -222,6 +222,11 @@ class GL:
     def string(self, name: int) -> str:
         return self.GetString(name).decode(errors="replace")
 
+    def bind_texture(self, texture: int) -> None:
+        """A 2-D one, on unit 0."""
+        self.ActiveTexture(GL_TEXTURE0)
+        self.BindTexture(GL_TEXTURE_2D, texture)
+
     def bind_buffer_texture(self, unit: int, texture: int) -> None:
         self.ActiveTexture(GL_TEXTURE0 + unit)
         self.BindTexture(GL_TEXTURE_BUFFER, texture)

@@ -18,7 +18,7 @@ from gpuc.runtime.fence import Fence
 from gpuc.runtime.flights import Flights, Outputs
 from gpuc.runtime.loaded import LoadedModel
 from gpuc.runtime.objects import Buffer, TensorObjectDef, Texture
-from gpuc.runtime.objects.converter import Numbers, share_memory
+from gpuc.runtime.objects.operands import Numbers, share_memory
 
 Feeds = Mapping[str, ArrayLike]
 _NONE: Feeds = MappingProxyType({})

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from gpuc.artifact import CompiledModel, Range, Space
 from gpuc.runtime.attachments import Attachment
 from gpuc.runtime.objects import Buffer, TensorObjectConverterBuilder, TensorTie, TensorTieDef
-from gpuc.runtime.objects.converter import share_memory
+from gpuc.runtime.objects.operands import share_memory
 
 
 def wire(

@@ -1,6 +1,5 @@
 """Moves a tensor from one object to another, changing its layout and element type on the GPU."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -20,16 +19,12 @@ from gpuc.runtime.gl import (
 )
 from gpuc.runtime.objects.buffer import Buffer
 from gpuc.runtime.objects.definition import DTYPES, TensorObjectDef
+from gpuc.runtime.objects.operands import Numbers, TensorObject, as_numbers, check_object, share_memory
 from gpuc.runtime.objects.shader import ROW, THREADS, ConversionShader
 from gpuc.runtime.objects.texture import FORMATS, Texture
 from gpuc.runtime.resource import Resource
 from gpuc.runtime.shaders import link_source
 
-TensorObject = np.ndarray | Buffer | Texture
-Numbers = float | Sequence[float]
-
-_CLASSES = {"cpu": np.ndarray, "buffer": Buffer, "texture": Texture}
-_MOST_CHANNEL_NUMBERS = 64
 _MOST_SHARED = 64
 
 
@@ -125,7 +120,7 @@ class TensorObjectConverter(Resource):
                 size = definition.nbytes + -definition.nbytes % 4
                 gl.BindBufferRange(GL_SHADER_STORAGE_BUFFER, binding, each.name, each.offset, size)
         if isinstance(source, Texture):
-            source.bind_for_reading(gl)
+            gl.bind_texture(source.name)
             gl.BindSampler(0, self._sampler)
         if isinstance(result, Texture):
             gl.BindImageTexture(0, result.name, 0, False, 0, GL_WRITE_ONLY, FORMATS[result.dtype][1])
@@ -136,42 +131,3 @@ class TensorObjectConverter(Resource):
         gl.MemoryBarrier(GL_ALL_BARRIER_BITS)
         if isinstance(source, Texture):
             gl.BindSampler(0, 0)  # It would override the filter of whatever the application samples next.
-
-
-def check_object(context: Context, tensor: object, definition: TensorObjectDef, written: bool) -> None:
-    if not isinstance(tensor, kind := _CLASSES[definition.kind]):
-        raise InputError(f"{definition} needs an object of the class {kind.__name__}, not {type(tensor).__name__}")
-    if isinstance(tensor, np.ndarray):
-        if _squeezed(tensor.shape) != _squeezed(definition.shape) or tensor.dtype != definition.dtype:
-            raise InputError(f"the array is {tensor.dtype} {list(tensor.shape)}, and not {definition}")
-        if written and not tensor.flags.writeable:
-            raise InputError("the array is read-only")
-    elif isinstance(tensor, Buffer | Texture):
-        if tensor.context != context:
-            raise InputError(f"the {definition.kind} belongs to another context")
-        tensor.check_open()
-        tensor.check_holds(definition, written)
-
-
-def share_memory(a: TensorObject, b: TensorObject) -> bool:
-    """On the GPU."""
-    if isinstance(a, Buffer) and isinstance(b, Buffer):
-        return a.overlaps(b)
-    return isinstance(a, Texture) and isinstance(b, Texture) and a.name == b.name
-
-
-def as_numbers(given: Numbers, channels: int) -> tuple[float, ...]:
-    try:
-        with np.errstate(over="ignore"):
-            numbers = np.array(given, np.float32).ravel()
-    except (TypeError, ValueError):
-        numbers = np.empty(0, np.float32)
-    if len(numbers) not in (1, channels) or len(numbers) > _MOST_CHANNEL_NUMBERS:
-        raise InputError(f"a scale or an offset is one number, or one for each of up to 64 channels, not {given!r:.60}")
-    if not np.isfinite(numbers).all():
-        raise InputError(f"a scale or an offset must be finite, not {given!r:.60}")
-    return tuple(numbers.tolist())
-
-
-def _squeezed(shape: Sequence[int]) -> list[int]:
-    return [length for length in shape if length != 1]

@@ -8,7 +8,6 @@ from gpuc.runtime.context import Context
 from gpuc.runtime.gl import (
     GL,
     GL_LINEAR,
-    GL_TEXTURE0,
     GL_TEXTURE_2D,
     GL_TEXTURE_HEIGHT,
     GL_TEXTURE_IMMUTABLE_FORMAT,
@@ -46,7 +45,7 @@ class Texture(Resource):
         self.owned = True
         with context as gl:
             name = gl.new("Textures", self._cleanup)
-            _bind(gl, name)
+            gl.bind_texture(name)
             gl.TexStorage2D(GL_TEXTURE_2D, 1, FORMATS[dtype][1], width, height)
             gl.TexParameteri(GL_TEXTURE_2D, GL_TEXTURE_MIN_FILTER, GL_LINEAR)
             gl.check(f"making a texture of {width}x{height}")
@@ -72,7 +71,7 @@ class Texture(Resource):
         if not self.owned:
             with self.context as gl:
                 if exists := gl.IsTexture(self.name):
-                    _bind(gl, self.name)
+                    gl.bind_texture(self.name)
                 if not exists or gl.GetError():
                     raise InputError(f"{self.name} is not a 2-D texture of this context")
                 self._describe(gl, self.name)
@@ -84,9 +83,6 @@ class Texture(Resource):
             raise InputError(f"the texture is {own}, and {definition} takes {width}x{height}")
         if written and not self.writable:
             raise InputError("shaders cannot write this texture. Make it with glTexStorage2D, in an RGBA format")
-
-    def bind_for_reading(self, gl: GL) -> None:
-        _bind(gl, self.name)
 
     def _describe(self, gl: GL, name: int) -> None:
         def level(parameter: int) -> int:
@@ -100,8 +96,3 @@ class Texture(Resource):
         gl.GetTexParameteriv(GL_TEXTURE_2D, GL_TEXTURE_IMMUTABLE_FORMAT, ctypes.byref(immutable := ctypes.c_int()))
         self.dtype, self.channels = rgba.get(stored, "uint8"), _ONLY_READ.get(stored, 4)
         self.writable = bool(immutable.value) and stored in rgba
-
-
-def _bind(gl: GL, name: int) -> None:
-    gl.ActiveTexture(GL_TEXTURE0)
-    gl.BindTexture(GL_TEXTURE_2D, name)

@@ -6,15 +6,9 @@ import numpy as np
 
 from gpuc.errors import InputError
 from gpuc.runtime.objects.buffer import Buffer
-from gpuc.runtime.objects.converter import (
-    Numbers,
-    TensorObject,
-    TensorObjectConverter,
-    TensorObjectConverterBuilder,
-    as_numbers,
-    check_object,
-)
+from gpuc.runtime.objects.converter import TensorObjectConverter, TensorObjectConverterBuilder
 from gpuc.runtime.objects.definition import TensorObjectDef
+from gpuc.runtime.objects.operands import Numbers, TensorObject, as_numbers, check_object
 from gpuc.runtime.objects.texture import Texture
 
 
