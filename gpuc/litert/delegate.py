@@ -19,7 +19,8 @@ from gpuc.litert.kernel import Controls, Kernel
 from gpuc.litert.matching import find_subgraph
 from gpuc.litert.options import Options
 from gpuc.litert.partitions import Partition, choose_nodes
-from gpuc.runtime import Context, Fence, open_context
+from gpuc.runtime import Context, Fence
+from gpuc.runtime.discovery import choose_context
 from gpuc.runtime.objects import Buffer
 
 
@@ -33,11 +34,11 @@ class Delegate:
     """Python's interpreter looks up a tensor's address at each use, and refuses to invoke while a view is held."""
 
     def __init__(
-        self, model_path: StrPath, *, device: str | None = None, context: Context | None = None, **options: Any
+        self, model_path: StrPath, *, device: str | int | None = None, context: Context | None = None, **options: Any
     ) -> None:
         abi.check_version()
         self.options, self._path = Options.parse(options), model_path
-        self.context = context or open_context(device)
+        self.context = choose_context(device, context)
         self._compiler = PartitionCompiler(model_path, self.options, self.context.device)
         self.left_on_cpu: dict[int, str] = {}
         """Why, for each such node of the first subgraph."""
@@ -131,7 +132,7 @@ class Delegate:
 class AsyncDelegate(Delegate):
     """Invokes interpreters in a thread of its own, in the order of the calls."""
 
-    def __init__(self, model_path: StrPath, *, device: str | None = None, **options: Any) -> None:
+    def __init__(self, model_path: StrPath, *, device: str | int | None = None, **options: Any) -> None:
         if "context" in options:
             raise GpucError("an adopted context is current in one thread only. Use Delegate.enqueue there")
         super().__init__(model_path, device=device, **options)

@@ -78,6 +78,12 @@ class Context(ABC):
             delete()
 
 
+def require_context(given: object) -> Context:
+    if not isinstance(given, Context):
+        raise TypeError(f"expected gpuc.open_context() or gpuc.adopt_context(), not {type(given).__name__}")
+    return given
+
+
 @cache
 def _watch_for_forks() -> None:
     """Asking for the process's id at each run would cost a system call."""

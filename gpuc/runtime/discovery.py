@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from gpuc.errors import DeviceError
-from gpuc.runtime.context import Context, check_process
+from gpuc.runtime.context import Context, check_process, require_context
 from gpuc.runtime.device import Device
 from gpuc.runtime.device_nodes import DRIVER_PACKAGES, explain_unopened_gpu
 from gpuc.runtime.own_context import Opener, OwnContext
@@ -30,12 +30,12 @@ def list_devices() -> list[Device]:
         return [candidate.device for candidate in _ranked()]
 
 
-def describe_device(device: str | None = None) -> Device:
+def describe_device(device: str | int | None = None) -> Device:
     """The device that a session would run on."""
     return choose_device(device).device
 
 
-def open_context(device: str | None = None) -> Context:
+def open_context(device: str | int | None = None) -> Context:
     """gpuc's own context on a device, which all its sessions there share."""
     check_process()
     opener = choose_device(device).opener
@@ -45,11 +45,18 @@ def open_context(device: str | None = None) -> Context:
         return _contexts[opener]
 
 
-def choose_device(request: str | None) -> Candidate:
+def choose_context(device: str | int | None, context: Context | None) -> Context:
+    """The caller's, or else gpuc's own on the device."""
+    if device is not None and context is not None:
+        raise TypeError("a context is already on a device, so give only one of the two")
+    return open_context(device) if context is None else require_context(context)
+
+
+def choose_device(request: str | int | None) -> Candidate:
     """`request`, or else GPUC_DEVICE, is `software`, an index, or part of a renderer's name."""
     with _lock:
-        request = request or os.environ.get("GPUC_DEVICE")
-        return _requested(request.lower()) if request else _default()
+        text = os.environ.get("GPUC_DEVICE") if request in (None, "") else str(request)
+        return _requested(text.lower()) if text else _default()
 
 
 @cache

@@ -7,21 +7,19 @@ from gpuc.artifact import CompiledModel
 from gpuc.errors import GpucError
 from gpuc.runtime.context import Context, Seat, check_process, in_own_process
 from gpuc.runtime.device import check_requirements
-from gpuc.runtime.discovery import open_context
+from gpuc.runtime.discovery import choose_context
 from gpuc.runtime.executor import Executor
 
 
 class LoadedModel:
     """What a Session and a Probe share. Threads take turns at it."""
 
-    def __init__(self, model: CompiledModel, device: str | None, context: Context | None, cache: bool) -> None:
+    def __init__(self, model: CompiledModel, device: str | int | None, context: Context | None, cache: bool) -> None:
         if not isinstance(model, CompiledModel):
             kind = type(self).__name__
             raise TypeError(f"a {kind} takes the result of gpuc.load or gpuc.compile, not {type(model).__name__}")
-        if device and context:
-            raise TypeError("a context is already on a device, so give only one of the two")
         self.inputs, self.outputs = model.inputs, model.outputs
-        self.context = context or open_context(device)
+        self.context = choose_context(device, context)
         self._executor, self._lock = Executor(self.context, model), threading.RLock()
         self.device = self.context.device
         check_requirements(model, self.device)

@@ -25,7 +25,7 @@ class Probe(LoadedModel):
     Timing a program runs it, several times. Guards are not checked.
     """
 
-    def __init__(self, model: CompiledModel, device: str | None = None, *, cache: bool = True) -> None:
+    def __init__(self, model: CompiledModel, device: str | int | None = None, *, cache: bool = True) -> None:
         super().__init__(model, device, None, cache)
         self._gl, self._model, self._check_feeds = self.context.gl, model, FeedChecker(self.inputs)
         with self.context:

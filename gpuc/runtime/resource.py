@@ -5,16 +5,14 @@ from contextlib import ExitStack
 from typing import Self
 
 from gpuc.errors import GpucError
-from gpuc.runtime.context import Context
+from gpuc.runtime.context import Context, require_context
 
 
 class Resource:
     """`close` deletes its GL objects. One that is dropped unclosed leaves them for its context's next use."""
 
     def __init__(self, context: Context) -> None:
-        if not isinstance(context, Context):
-            raise TypeError(f"expected gpuc.open_context() or gpuc.adopt_context(), not {type(context).__name__}")
-        self.context = context
+        self.context = require_context(context)
         self._cleanup = ExitStack()
         self._discard = weakref.finalize(self, context.discard, self._cleanup.close)
         self.closed = False

@@ -31,7 +31,9 @@ class Session(LoadedModel):
     decides, or else the first GPU is used. `context` is for one from `adopt_context()`.
     """
 
-    def __init__(self, model: CompiledModel, device: str | None = None, *, context: Context | None = None) -> None:
+    def __init__(
+        self, model: CompiledModel, device: str | int | None = None, *, context: Context | None = None
+    ) -> None:
         super().__init__(model, device, context, cache=True)
         self._model, self._flights = model, Flights()
         self._state_sizes = [state.size for state in model.manifest.states]

@@ -1,6 +1,7 @@
 import gc
 import logging
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -220,6 +221,16 @@ def test_quantized_models_follow_their_flag(saved):
     for flags, partitions in (1, 1), (0, 0):
         _interpreter, delegate = check(saved(tflite_network()), feeds, experimental_flags=flags)
         assert len(delegate.partitions) == partitions
+
+
+def test_a_context_is_checked_as_for_a_session(saved):
+    m = Builder()
+    m.op("NEG", m.input(3))
+    for make in partial(Delegate, saved(m)), partial(gpuc.Session, gpuc.compile(m.build())):
+        with pytest.raises(TypeError, match="give only one of the two"):
+            make(device="software", context=gpuc.open_context())
+        with pytest.raises(TypeError, match=r"expected gpuc\.open_context.*not str"):
+            make(context="software")
 
 
 @pytest.mark.parametrize(

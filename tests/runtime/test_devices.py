@@ -50,6 +50,15 @@ def test_every_device_offers_what_es_3_1_guarantees():
         check_requirements(model(requires=Limits()), device)
 
 
+def test_an_index_may_be_a_number(monkeypatch):
+    monkeypatch.setenv("GPUC_DEVICE", "no such renderer")
+    devices = list_devices()
+    with Session(scaler(2), 0) as session:
+        assert session.device == devices[0]
+    with pytest.raises(DeviceError, match=f"no device matches '{len(devices)}'"):
+        describe_device(len(devices))
+
+
 def test_a_device_is_picked_by_kind_name_or_environment(monkeypatch):
     software = describe_device("software")
     assert software.software and software.cores == os.cpu_count()
