@@ -62,6 +62,7 @@ def check_commands(gpuc: Path, model: Path, image: np.ndarray) -> None:
     run(gpuc, "compile", model, "-o", artifact)
     [port] = json.loads(run(gpuc, "inspect", artifact, "--json"))["inputs"]
     assert (port["name"], tuple(port["shape"])) == ("image", image.shape), port
+    run(gpuc, "inspect", artifact, "--html", f"{model}.html")
     run(gpuc, "run", artifact, "-i", feed, "-o", result)
     np.testing.assert_allclose(np.load(result)["scores"], SCORES, rtol=1e-4)
     run(gpuc, "check", artifact, "--source", model)

@@ -1,22 +1,27 @@
 """Where barriers belong."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection
 
+from gpuc.artifact.byte_map import ByteMap
 from gpuc.artifact.records import Range
 
 
-@dataclass
 class Hazards:
     """Follows the memory that has been touched since the last barrier."""
 
-    reads: set[Range] = field(default_factory=set)
-    writes: set[Range] = field(default_factory=set)
+    def __init__(self) -> None:
+        self.forget()
 
-    def need_barrier(self, reads: Iterable[Range], writes: Iterable[Range]) -> bool:
+    def forget(self) -> None:
+        self._touched, self._written = ByteMap(False), ByteMap(False)
+
+    def need_barrier(self, reads: Collection[Range], writes: Collection[Range]) -> bool:
         """Whether a step that touches these needs a barrier before it, which the caller must then give it."""
-        reads, writes = set(reads), set(writes)
-        pairs = [(reads, self.writes), (writes, self.reads | self.writes)]
-        hazard = any(a.overlaps(b) for new, old in pairs for a in new for b in old)
-        self.reads, self.writes = (reads, writes) if hazard else (self.reads | reads, self.writes | writes)
+        hazard = any(any(self._written[x]) for x in reads) or any(any(self._touched[x]) for x in writes)
+        if hazard:
+            self.forget()
+        for place in reads:
+            self._touched[place] = True
+        for place in writes:
+            self._touched[place] = self._written[place] = True
         return hazard

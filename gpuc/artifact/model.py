@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuc.artifact.envelope import Bytes, is_artifact
@@ -9,6 +11,7 @@ from gpuc.artifact.files import StrPath, atomic_write, file_sha256, map_file
 from gpuc.artifact.reader import DeserializationHandler, deserialize_compiled_model
 from gpuc.artifact.records import (
     ROUND_MEDIUMP,
+    Allocation,
     CompiledModelOptions,
     Manifest,
     Object,
@@ -63,6 +66,15 @@ class CompiledModel:
         shader = self.shaders[program.shader_index]
         layout += f"#define {ROUND_MEDIUMP}\n" * (round_mediump and ROUND_MEDIUMP in shader)
         return _LEADING_DIRECTIVES.sub(lambda match: match[0] + layout, shader, count=1)
+
+    def lives(self) -> Iterator[tuple[Program, list[Allocation], list[Allocation]]]:
+        """Each program, with the tensors that it is the first to use, and those that it is the last to."""
+        born, dead = defaultdict(list), defaultdict(list)
+        for allocation in self.manifest.allocations:
+            if allocation.size:
+                born[allocation.first_program].append(allocation)
+                dead[allocation.last_program].append(allocation)
+        return ((program, born[index], dead[index]) for index, program in enumerate(self.programs))
 
     def to_bytes(self) -> bytes:
         return bytes(self._data)

@@ -9,6 +9,9 @@ import numpy as np
 ALIGNMENT = 256
 """Every binding offset and buffer size is a multiple of this, the strictest alignment that ES 3.1 lets a driver ask."""
 
+VEC4_BYTES = 16
+"""A shader may load a whole vec4 for the last element of a tensor, so a buffer must reach that far."""
+
 MAX_MEMORY = 32 << 30
 """The most bytes that a model's four buffers take together."""
 

@@ -2,17 +2,15 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from math import prod
 
-from gpuc.artifact import TEXTURES, Access, Allocation, CompiledModel, Limits, Program, Range, Space
+from gpuc.artifact import TEXTURES, VEC4_BYTES, Access, Allocation, CompiledModel, Limits, Program, Range, Space
+from gpuc.artifact.byte_map import ByteMap
 from gpuc.artifact.hazards import Hazards
 from gpuc.checks.records import Check, unless
 
-_QUAD = 16
-"""A shader may load a whole vec4 for the last element of a tensor."""
 _SHARED = re.compile(r"^[ \t]*shared\s+(?:\w+p\s+)?\w*?([234]?)\s+\w+\s*(?:\[(\d{1,18})\])?\s*;", re.MULTILINE)
 _EXTENSION = re.compile(r"^[ \t]*#extension\s+(\w+)\s*:\s*require", re.MULTILINE)
 _BINDING = re.compile(r"\bbinding\s*=\s*(\d{1,18})\s*\)\s*(uniform)?")
@@ -20,23 +18,6 @@ _BINDING = re.compile(r"\bbinding\s*=\s*(\d{1,18})\s*\)\s*(uniform)?")
 
 def check_soundness(model: CompiledModel) -> list[Check]:
     return [unless(name, faults(model), otherwise) for name, (faults, otherwise) in SOUNDNESS.items()]
-
-
-class _Bytes:
-    """A set of one buffer's bytes."""
-
-    def __init__(self) -> None:
-        self._edges: list[int] = []
-        """Where runs of them start and end, in turn."""
-
-    def set(self, place: Range, present: bool = True) -> None:
-        if place.size:
-            first, last = bisect_left(self._edges, place.offset), bisect_right(self._edges, place.end)
-            self._edges[first:last] = [place.offset] * (first % 2 != present) + [place.end] * (last % 2 != present)
-
-    def covers(self, place: Range) -> bool:
-        after = bisect_right(self._edges, place.offset)
-        return not place.size or (after % 2 == 1 and place.end <= self._edges[after])
 
 
 def _unbound(model: CompiledModel) -> Iterator[str]:
@@ -48,35 +29,35 @@ def _unbound(model: CompiledModel) -> Iterator[str]:
             ("reads", program.info.reads, Access.WRITE),
             ("writes", program.info.writes, Access.READ),
         ):
-            bound: dict[Space, _Bytes] = defaultdict(_Bytes)
+            bound = ByteMap(False)
             for block in program.objects:
                 if block.access != other:
-                    bound[block.range.space].set(block.range)
+                    bound[block.range] = True
             for place in places:
-                if not bound[place.space].covers(place):
+                if not all(bound[place]):
                     yield f"{_describe(index, program)} {verb} {_where(place)}, which it does not bind for that"
                 if verb == "writes" and place.space in (Space.CONSTANTS, Space.INPUTS):
                     yield f"{_describe(index, program)} writes {_where(place)}, which must not change"
 
 
 def _unwritten(model: CompiledModel) -> Iterator[str]:
-    written: dict[Space, _Bytes] = defaultdict(_Bytes)
-    written[Space.CONSTANTS].set(Range(Space.CONSTANTS, 0, len(model.constants)))
+    written = ByteMap(False)
+    written[Range(Space.CONSTANTS, 0, len(model.constants))] = True
     for _, place in model.manifest.ports(Space.INPUTS):
-        written[Space.INPUTS].set(Range(place.space, place.offset, place.size + -place.end % _QUAD))
+        written[Range(place.space, place.offset, place.size + -place.end % VEC4_BYTES)] = True
     relays = ["coherent" in shader for shader in model.shaders]  # Only so can workgroups read each other's results.
-    for index, (program, born, _) in enumerate(_lives(model)):
+    for index, (program, born, _) in enumerate(model.lives()):
         for allocation in born:  # What a dead tensor left there is of no use to this one.
-            written[Space.ARENA].set(allocation.range, present=False)
+            written[allocation.range] = False
         for place in program.info.writes * relays[program.shader_index]:
-            written[place.space].set(place)
+            written[place] = True
         for place in program.info.reads:
-            if not written[place.space].covers(place):
+            if not all(written[place]):
                 yield f"{_describe(index, program)} reads {_where(place)}, which nothing has written"
         for place in program.info.writes:
-            written[place.space].set(place)
+            written[place] = True
     for name, place in model.manifest.ports(Space.OUTPUTS):
-        if not written[Space.OUTPUTS].covers(place):
+        if not all(written[place]):
             yield f"no program writes all of {name}"
 
 
@@ -87,7 +68,7 @@ def _overlaps(model: CompiledModel) -> Iterator[str]:
             if a.overlaps(b):
                 yield f"{first} and {second} share bytes of the {space.name.lower()}"
     live: list[Allocation] = []  # By offset.
-    for index, (program, born, dead) in enumerate(_lives(model)):
+    for index, (program, born, dead) in enumerate(model.lives()):
         for new in born:
             at = bisect_left(live, new.offset, key=lambda each: each.offset)
             for old in live[max(at - 1, 0) : at + 1]:
@@ -107,7 +88,7 @@ def _missing_barriers(model: CompiledModel) -> Iterator[str]:
     hazards = Hazards()
     for index, program in enumerate(model.programs):
         if program.info.barrier:
-            hazards = Hazards()
+            hazards.forget()
         if hazards.need_barrier(program.info.reads, program.info.writes):
             yield f"{_describe(index, program)} has no barrier, but races with an unfinished program"
 
@@ -136,16 +117,6 @@ def _understated(model: CompiledModel) -> Iterator[str]:
         )
         if lacks := needs.beyond(requires):
             yield f"{_describe(index, program)} needs more than the artifact declares ({'; '.join(lacks)})"
-
-
-def _lives(model: CompiledModel) -> Iterator[tuple[Program, list[Allocation], list[Allocation]]]:
-    """Each program, with the tensors that it is the first to use, and those that it is the last to."""
-    born, dead = defaultdict(list), defaultdict(list)
-    for allocation in model.manifest.allocations:
-        if allocation.size:
-            born[allocation.first_program].append(allocation)
-            dead[allocation.last_program].append(allocation)
-    return ((program, born[index], dead[index]) for index, program in enumerate(model.programs))
 
 
 def _describe(index: int, program: Program) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuc.artifact import Allocation, CompiledModel, Range, Space, Tensor
+from gpuc.artifact.byte_map import ByteMap
 from gpuc.checks.source import Answer
 from gpuc.runtime import Probe
 
@@ -25,12 +26,8 @@ class Stepper:
     def __init__(self, model: CompiledModel, probe: Probe) -> None:
         self._model, self._probe = model, probe
         self._states = [np.zeros(state.size, np.uint8) for state in model.manifest.states]
-        self._finished: dict[int, list[Allocation | Tensor]] = defaultdict(list)
-        for allocation in model.manifest.allocations:
-            lifetime = range(allocation.first_program, allocation.last_program + 1)
-            self._finished[self._last_writer(allocation.range, lifetime)].append(allocation)
-        for tensor in model.manifest.outputs:
-            self._finished[self._last_writer(_place(tensor), range(len(model.programs)))].append(tensor)
+        self._finished = _finished_by(model)
+        self._positions = {tensor: n for n, tensor in enumerate(model.manifest.outputs)}
 
     def run(self, arrays: Sequence[np.ndarray], answer: Answer, steer: bool) -> Iterator[Sighting]:
         """One sample. To `steer` is to go on from the CPU's tensors, so that errors do not add up."""
@@ -48,15 +45,10 @@ class Stepper:
                     self._replace(sighting)
         self._states = [probe.read(Range(Space.OUTPUTS, s.output_offset, s.size)) for s in manifest.states]
 
-    def _last_writer(self, place: Range, programs: range) -> int:
-        return next(
-            (n for n in reversed(programs) if any(map(place.overlaps, self._model.programs[n].info.writes))), -1
-        )
-
     def _sight(self, index: int, tensor: Allocation | Tensor, answer: Answer) -> Sighting:
         if isinstance(tensor, Tensor):
             got = self._probe.read(_place(tensor)).view(tensor.storage).astype(tensor.dtype)
-            return Sighting(index, tensor, got, answer.outputs[self._model.manifest.outputs.index(tensor)].ravel())
+            return Sighting(index, tensor, got, answer.outputs[self._positions[tensor]].ravel())
         padded = np.ndarray((tensor.rows, tensor.pitch), tensor.storage, self._probe.read(tensor.range))
         got, source = padded[:, : tensor.columns], tensor.source
         if not (source and source.key in answer.inner and answer.inner[source.key].size == got.size):
@@ -70,6 +62,22 @@ class Stepper:
             with np.errstate(all="ignore"):
                 padded[:, : tensor.columns] = sighting.want
             self._probe.write(Range(Space.ARENA, tensor.offset, padded.nbytes), padded)
+
+
+def _finished_by(model: CompiledModel) -> dict[int, list[Allocation | Tensor]]:
+    """For each program, the tensors that it is the last to write."""
+    finished: dict[int, list[Allocation | Tensor]] = defaultdict(list)
+    writers = ByteMap(-1)
+    for index, (program, born, dead) in enumerate(model.lives()):
+        for allocation in born:
+            writers[allocation.range] = -1
+        for place in program.info.writes:
+            writers[place] = index
+        for allocation in dead:
+            finished[max(writers[allocation.range])].append(allocation)
+    for tensor in model.manifest.outputs:
+        finished[max(writers[_place(tensor)], default=-1)].append(tensor)
+    return finished
 
 
 def _place(tensor: Tensor) -> Range:

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from gpuc import ir
 from gpuc.artifact import Access, Range, Space, builder
-from gpuc.checks.soundness import _Bytes
 from gpuc.kernels.families import TARGETS
 from gpuc.ops import math, windows
 from tests.checks.tampering import failures, rebuilt, with_program
@@ -111,16 +110,3 @@ def test_an_understated_limit(model, limit):
 def test_what_only_a_shader_shows(model, line, lack):
     shaders = [shader.replace("precision highp int;", f"{line}\nprecision highp int;") for shader in model.shaders]
     assert lack in failures(rebuilt(model, shaders=shaders))["requirements"]
-
-
-_RANGES = st.builds(Range, st.just(Space.ARENA), st.integers(0, 20), st.integers(0, 8))
-
-
-@settings(max_examples=200, derandomize=True, database=None)
-@given(st.lists(st.tuples(_RANGES, st.booleans())), _RANGES)
-def test_a_set_of_bytes_is_like_a_set_of_numbers(changes, asked):
-    runs, numbers = _Bytes(), set()
-    for place, present in changes:
-        runs.set(place, present)
-        (numbers.update if present else numbers.difference_update)(range(place.offset, place.end))
-    assert runs.covers(asked) == numbers.issuperset(range(asked.offset, asked.end))

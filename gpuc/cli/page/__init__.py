@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
-from pygments import highlight  # type: ignore[import-untyped]
-from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
-from pygments.lexers.graphics import GLShaderLexer  # type: ignore[import-untyped]
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers.graphics import GLShaderLexer
 
 from gpuc.artifact import CompiledModel
 from gpuc.cli.descriptions import describe_model, describe_program, describe_requirements, describe_signature, kinds_of

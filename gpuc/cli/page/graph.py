@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 
 from gpuc.artifact import CompiledModel, Range, Space
+from gpuc.artifact.byte_map import ByteMap
 from gpuc.cli.descriptions import kinds_of, last_name, traffic
 from gpuc.cli.page.markup import Markup, tag
 from gpuc.units import human_bytes, human_count
@@ -34,18 +35,16 @@ def nodes_of(model: CompiledModel) -> list[Node]:
 
 def edges_of(model: CompiledModel, nodes: list[Node]) -> dict[int, list[int]]:
     """For each node, the later ones that read what it wrote."""
-    born: dict[int | None, list[Range]] = defaultdict(list)
-    for allocation in model.manifest.allocations:
-        born[allocation.first_program].append(allocation.range)
-    written: list[tuple[Range, int]] = []
+    born = [allocations for _, allocations, _ in model.lives()]
+    writers = ByteMap[frozenset[int]](frozenset())  # Several programs may each write some columns of one range.
     readers = defaultdict(list)
     for index, node in enumerate(nodes):
-        if fresh := born.get(node.program):
-            written = [(place, writer) for place, writer in written if not any(map(place.overlaps, fresh))]
-        reads = [place for place in node.reads if place.space != Space.CONSTANTS]
-        for writer in {writer for place, writer in written if any(map(place.overlaps, reads))}:
+        for allocation in () if node.program is None else born[node.program]:
+            writers[allocation.range] = frozenset()
+        for writer in {writer for place in node.reads for run in writers[place] for writer in run}:
             readers[writer].append(index)
-        written += [(place, index) for place in node.writes]
+        for place in node.writes:
+            writers[place] = frozenset([index]).union(*writers[place])
     return dict(sorted(readers.items()))
 
 

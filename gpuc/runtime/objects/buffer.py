@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from gpuc.artifact import VEC4_BYTES
 from gpuc.errors import InputError
 from gpuc.runtime.context import Context
 from gpuc.runtime.gl import (
@@ -22,8 +23,6 @@ from gpuc.runtime.objects.definition import TensorObjectDef
 from gpuc.runtime.resource import Resource
 
 Data = np.ndarray | bytes | bytearray | memoryview
-_QUAD = 16
-"""A shader may load a whole vec4 for the last element."""
 
 
 class Buffer(Resource):
@@ -43,7 +42,7 @@ class Buffer(Resource):
         if not isinstance(size, int | np.integer) or not 0 <= size < 1 << 62:
             raise InputError(f"a buffer is made from a number of bytes, an array or a definition, not {content!r:.60}")
         self.offset, self.size, self.owned = 0, int(size), True
-        self.capacity = self.size + -self.size % _QUAD
+        self.capacity = self.size + -self.size % VEC4_BYTES
         self._whole: Buffer | None = None
         with context as gl:
             if data is not None and self.size == self.capacity:
