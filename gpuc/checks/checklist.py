@@ -58,7 +58,7 @@ def check(
     elif inputs is not None or tolerance is not None:
         raise GpucError("inputs and tolerance are for the comparison with a source. Name one")
 
-    model, checks = _open(artifact.to_bytes() if isinstance(artifact, CompiledModel) else artifact)
+    model, checks = _open(artifact)
     for names, make in steps:
         # Shaders that overrun their buffers can hang a GPU, and another model's would only mislead.
         blocking = ["format", "bounds", *([*SOUNDNESS, "source"] if names is _RUNNING else [])]
@@ -72,14 +72,17 @@ def check(
     return checks
 
 
-def _open(artifact: StrPath | Bytes) -> tuple[CompiledModel | None, list[Check]]:
+def _open(artifact: StrPath | Bytes | CompiledModel) -> tuple[CompiledModel | None, list[Check]]:
+    intact = Check("format", True, f"version {FORMAT_VERSION}, with the right checksum")
+    bounded = Check("bounds", True, "every index, offset and size")
+    if isinstance(artifact, CompiledModel):  # Making it checked both.
+        return artifact, [intact, bounded]
     try:
         open_root(data := artifact if isinstance(artifact, Bytes) else map_file(artifact))
     except GpucError as error:
         return None, [Check("format", False, str(error)), Check("bounds", False, "not run: the format check failed")]
-    intact = Check("format", True, f"version {FORMAT_VERSION}, with the right checksum")
     try:
-        return CompiledModel(data), [intact, Check("bounds", True, "every index, offset and size")]
+        return CompiledModel(data), [intact, bounded]
     except GpucError as error:
         return None, [intact, Check("bounds", False, str(error))]
 
