@@ -20,7 +20,8 @@ def cut_into_relays(levels: Steps, target: Target, formats: Formats) -> Iterator
         parts: list[list[Sequence[Chain]]] = []
         for _, level in run:
             longer = [*parts[-1], level] if parts and way is not target else []
-            if longer and footprint.of(longer) <= budget and fit_one_shader([c for each in longer for c in each]):
+            chains = [chain for each in longer for chain in each]
+            if longer and footprint.of(longer) <= budget and fit_one_shader(chains, relay=True):
                 parts[-1] = longer
             else:
                 parts.append([level])
@@ -39,7 +40,7 @@ def _ways(levels: Steps, target: Target) -> list[Target]:
         for n, way in enumerate(ways):
             starting = least + target.dispatch - way.dispatch
             cycles, path = best[n] if best[n][0] <= starting else (starting, before)
-            fits = way is target or fit_one_shader(level)
+            fits = way is target or fit_one_shader(level, relay=True)
             best[n] = cycles + cycles_together(level, way) if fits else inf, (way, path)
     path, chosen = min(best, key=lambda pair: pair[0])[1], []
     while path:

@@ -7,12 +7,15 @@ from typing import Any
 from gpuc.kernels.chain import Chain, Stage
 
 _MOST_KERNELS = 8
+_MOST_STAGES = 16
 _LARGEST = 512
-"""Kernels and primitives in a shader. Small ones compile sooner, and in parallel."""
+"""Kernels, stages and primitives in a shader. Small ones compile sooner and in parallel, and equal ones are shared."""
 
 
-def fit_one_shader(chains: Sequence[Chain]) -> bool:
-    return len(chains) <= _MOST_KERNELS and sum(stage.size for chain in chains for stage in chain.stages) <= _LARGEST
+def fit_one_shader(chains: Sequence[Chain], relay: bool = False) -> bool:
+    """A relay saves a dispatch with each level, which is worth twice the stages."""
+    sizes = [stage.size for chain in chains for stage in chain.stages]
+    return len(chains) <= _MOST_KERNELS and len(sizes) <= _MOST_STAGES * (1 + relay) and sum(sizes) <= _LARGEST
 
 
 def group_labour(labour: tuple[float, float], rows: Any, column_groups: Any) -> Any:

@@ -26,6 +26,16 @@ def test_sibling_branches_of_different_sizes_share_a_dispatch():
     assert_runs_as_meant(graph, model)
 
 
+def test_shaders_do_not_grow_with_the_number_of_siblings():
+    """Drivers take minutes over a shader of a hundred small layers."""
+    x = ir.placeholder("x", (1, 16), np.float32)
+    few, many = (graph_of(*(math.matmul(x, weights(16, 16, seed=n)) for n in range(count))) for count in (16, 128))
+    model = compile_ir(many)
+    assert max(map(len, model.shaders)) < 1.2 * max(map(len, compile_ir(few).shaders))
+    assert len(model.shaders) <= 2
+    assert_runs_as_meant(many, model)
+
+
 def test_a_relay_runs_many_levels_in_one_dispatch_run_after_run():
     x = ir.placeholder("x", (1, 40, 40, 16), np.float32)
     for _ in range(9):
