@@ -7,18 +7,27 @@ import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 
+from gpuc.errors import InputError
+
 _MOST_PACKED, _LONGEST_PACKED = 64, 1 << 22
 
 
-def parse_labels(data: bytes) -> list[str]:
-    """From lines of text, a JSON list, a JSON object by index, or a Hugging Face config.json."""
-    with suppress(ValueError, LookupError, RecursionError):
+def parse_labels(data: bytes, file_name: str = "") -> list[str]:
+    """From a JSON list, a JSON object by index or a Hugging Face config.json. Else from lines, unless named .json."""
+    cause = "it holds no list"
+    try:
         if isinstance(names := json.loads(data), dict):
             names = names.get("id2label", names)
         if isinstance(names, dict):
             names = [names[str(index)] for index in range(len(names))]
         if isinstance(names, list):  # Keras and torchvision pair each name with its WordNet id.
             return [" ".join(str(name[-1] if isinstance(name, list) else name).split()) for name in names]
+    except LookupError:
+        cause = "its names are not numbered from 0 without a gap"
+    except (ValueError, RecursionError) as error:
+        cause = f"it is not valid JSON ({error})"
+    if file_name.lower().endswith(".json"):
+        raise InputError(f"cannot read labels from {file_name}: {cause}. Correct it, or give one name a line in a .txt")
     return data.decode(json.detect_encoding(data), errors="replace").rstrip().splitlines()
 
 

@@ -129,6 +129,20 @@ def test_labels_as_people_have_them(gpuc, content):
     assert [line.split()[2] for line in lines[-3:]] == ["grün", "blau", "rot"]
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('["rot",\n"grün",\n"blau",]', "not valid JSON"),
+        ('```json\n["rot", "grün", "blau"]\n```', "line 1 column 1"),
+        ('{"1": "rot",\n"2": "grün",\n"3": "blau"}', "not numbered from 0"),
+        ('\n\n"rot"', "holds no list"),
+    ],
+)
+def test_faulty_json_with_a_line_for_each_class_is_not_taken_for_names(gpuc, content, cause):
+    Path("labels.json").write_text(content)
+    assert cause in gpuc("run colours.onnx green.png --range 0,1 --labels labels.json", 1).stderr
+
+
 @pytest.fixture
 def embed(gpuc):
     """Runs embedding.onnx, and returns whether that compiled it, and the first value."""

@@ -20,7 +20,8 @@ Row = dict[str, object]
 
 def find_classes(model: CompiledModel, labels: Path | None, wanted: bool) -> Classes:
     """With these labels, or else those from the source model. If `wanted`, classes with no labels will do."""
-    lists = [parse_labels(bytes(map_file(labels)))] if labels else [t.split("\n") for t in model.manifest.origin.labels]
+    packed = [text.split("\n") for text in model.manifest.origin.labels]
+    lists = [parse_labels(bytes(map_file(labels)), str(labels))] if labels else packed
     counts = {tensor: n for tensor in model.outputs if (n := class_count(tensor.shape))}
     classes: Classes = {tensor: names for names in lists for tensor, n in counts.items() if n == len(names)}
     outputs = f"The outputs are {', '.join(map(str, model.outputs))}"
